@@ -1,0 +1,1 @@
+"""Algorithms, written once against the backend protocol. None asks where it runs."""

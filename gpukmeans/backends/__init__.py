@@ -1,0 +1,1 @@
+"""Where the arithmetic happens. Every backend gives the same bits."""

@@ -1,0 +1,1 @@
+"""The plain backend: one source for NumPy and CuPy."""

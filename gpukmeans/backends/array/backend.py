@@ -1,0 +1,159 @@
+"""Every operation of the protocol in plain array calls, a chunk at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends import limbs
+from gpukmeans.backends.array.arithmetic import CANONICAL_LANES, canonical_distance, narrow, widen
+from gpukmeans.backends.array.lottery import ArrayLottery
+from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.protocol import (
+    UNASSIGNED,
+    Array,
+    Assigner,
+    Backend,
+    ClusterSums,
+    HostArray,
+    Lottery,
+    Rows,
+    Update,
+)
+
+
+class ArrayBackend:
+    """See `protocol.Backend`. As it stands it runs on NumPy; subclasses set `xp` to CuPy."""
+
+    device = "cpu"
+    xp: Any = np
+    chunk_size = 1 << 17  # values in a temporary array; at most 2^21, see `_add`
+
+    def active(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def from_host(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def load(self, values: Array) -> Rows:
+        xp, values = self.xp, self.from_host(values)
+        largest, smallest = xp.zeros(()), xp.full((), math.inf)
+        for chunk in self._chunks(*values.shape):
+            magnitudes = xp.abs(widen(xp, values[chunk]))
+            largest = xp.maximum(largest, magnitudes.max())
+            smallest = xp.minimum(smallest, xp.where(magnitudes > 0, magnitudes, math.inf).min())
+        return Rows(values, float(largest), float(smallest))
+
+    def take(self, rows: Rows, indices: Array) -> Array:
+        return widen(self.xp, rows.values[indices])
+
+    def distance_chunks(self, rows: Rows, centers: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield slices of the rows with their distances to all centers."""
+        n_rows, n_features = rows.values.shape
+        columns = self.xp.ascontiguousarray(centers.T)[:, :, None]
+        row_size = n_features + len(centers) * min(n_features, CANONICAL_LANES)
+        for chunk in self._chunks(n_rows, row_size):
+            values = widen(self.xp, rows.values[chunk].T)
+            yield chunk, canonical_distance(values[:, None, :], columns).T
+
+    def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
+        matrix = self.xp.empty((len(rows.values), len(centers)), dtype)
+        for chunk, distances in self.distance_chunks(rows, centers):
+            matrix[chunk] = narrow(self.xp, self.xp.sqrt(distances), dtype)
+        return matrix
+
+    def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
+        distances = self.xp.empty(len(labels), np.float64)
+        for chunk in self._chunks(*rows.values.shape):
+            values = widen(self.xp, rows.values[chunk])
+            distances[chunk] = canonical_distance(values.T, centers[labels[chunk]].T)
+        return distances
+
+    def nearest(self, rows: Rows, centers: Array) -> Array:
+        labels = self.xp.empty(len(rows.values), np.int32)
+        for chunk, distances in self.distance_chunks(rows, centers):
+            labels[chunk] = distances.argmin(axis=1)
+        return labels
+
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        return _StatelessAssigner(self, rows)
+
+    def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        xp, n_features = self.xp, rows.values.shape[1]
+        changed = labels != sums.labels
+        moved = xp.flatnonzero(changed if weights is None else changed & (weights > 0))
+        for chunk in self._chunks(len(moved), n_features + 1):
+            indices = moved[chunk]
+            terms = xp.ones((len(indices), n_features + 1))
+            terms[:, :n_features] = self.take(rows, indices)
+            if weights is not None:
+                terms *= weights[indices][:, None]
+            self._add(terms, sums.labels[indices], labels[indices], sums)
+        sums.labels[:] = labels
+        sums.moved.fill(len(moved))
+
+    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any]) -> Update:
+        xp, (n_clusters, n_features) = self.xp, centers.shape
+        means, empty = xp.empty_like(centers), xp.empty(n_clusters, np.bool_)
+        for chunk in self._chunks(n_clusters, 8 * n_features):
+            totals = limbs.to_float(xp, sums.limbs[chunk, :, : n_features + 1], sums.first_limb)
+            weight = totals[:, n_features:]
+            empty[chunk] = weight[:, 0] == 0
+            rounded = narrow(xp, totals[:, :n_features] / xp.where(weight == 0, 1.0, weight), dtype)
+            means[chunk] = xp.where(weight == 0, centers[chunk], widen(xp, rounded))
+        shifts = self.to_host(canonical_distance(means.T, centers.T))
+        return Update(means, math.fsum(shifts.tolist()), int(sums.moved[0]), int(empty.sum()))
+
+    def total(self, values: Array, weights: Array | None = None) -> Fraction:
+        xp = self.xp
+        sums = xp.zeros(limbs.ALL_LIMBS, np.int64)
+        for chunk in self._chunks(len(values), 1):
+            terms = values[chunk] if weights is None else values[chunk] * weights[chunk]
+            terms = terms[terms > 0]
+            if len(terms):
+                span = limbs.limb_span(float(terms.min()), float(terms.max()))
+                for limb, digits in limbs.split(xp, terms, span):
+                    sums[limb] += digits.astype(np.int64).sum()
+        return limbs.to_fraction(self.to_host(sums))
+
+    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery:
+        return ArrayLottery(self, rows, weights, first_center)
+
+    def _chunks(self, n_rows: int, row_size: int) -> Iterator[slice]:
+        return row_chunks(n_rows, row_size, self.chunk_size)
+
+    def _add(self, terms: Array, old: Array, new: Array, sums: ClusterSums) -> None:
+        """Move terms between clusters. `bincount` adds in float64, exactly for 2^21 digits."""
+        xp, width = self.xp, terms.shape[1]
+        n_clusters, n_limbs, _ = sums.limbs.shape
+        # Rows that were in no cluster leave a spare one.
+        old = xp.where(old == UNASSIGNED, n_clusters, old)
+        cells = xp.stack([new, old]).astype(np.int64)[:, :, None] * width + xp.arange(width)
+        span = range(sums.first_limb, sums.first_limb + n_limbs)
+        for limb, digits in limbs.split(xp, terms, span):
+            change = xp.bincount(
+                cells.ravel(),
+                weights=xp.stack([digits, -digits]).ravel(),
+                minlength=(n_clusters + 1) * width,
+            )
+            change = change.reshape(-1, width)[:n_clusters].astype(np.int64)
+            sums.limbs[:, limb - span.start, :width] += change
+
+
+@dataclass(frozen=True)
+class _StatelessAssigner:
+    backend: Backend
+    rows: Rows
+
+    def assign(self, centers: Array) -> Array:
+        return self.backend.nearest(self.rows, centers)
+
+    def restart(self) -> None:
+        """There is nothing to forget."""

@@ -1,0 +1,1 @@
+"""Numba kernels that replace the hot operations of the plain backend."""

@@ -1,0 +1,128 @@
+"""Choosing a screen, and running it over threads: once, or iteration after iteration."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from gpukmeans.backends.cpu import narrow, threads
+from gpukmeans.backends.cpu.bounds import measure_drifts
+from gpukmeans.backends.cpu.distance import pad
+from gpukmeans.backends.cpu.reading import Reader, reader_of
+from gpukmeans.backends.cpu.target import BYTE_DOT
+from gpukmeans.backends.cpu.wide import WideScreen
+from gpukmeans.backends.frame import Frame, frame_of, sample_indices
+from gpukmeans.backends.protocol import HostArray, Rows
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.cpu.backend import CpuBackend
+
+MOST_NARROW_WORK = 4096  # k (d + 5)
+FEWEST_BYTE_FEATURES = 32
+MOST_BYTE_FEATURES = 1 << 16  # sums of products then fit in 32 bits
+ONE_PASS_BYTES = 1 << 20  # of screening copy for each thread, when it is used only once
+
+NO_DRIFTS = np.empty(0, np.float32)
+
+
+class Screen(Protocol):
+    """A way to rule centers out, with its own layout for rows and for centers."""
+
+    row_cost: float  # rough nanoseconds
+    row_bytes: int
+    row_multiple: int
+
+    def allocate(self, n_rows: int) -> Any:
+        """Return room for the screening copy, the `labels` and the bounds."""
+
+    def encode(self, reader: Reader, start: int, stop: int, rows: Any) -> None: ...
+
+    def regroup(self, padded: HostArray) -> None:
+        """Prepare for centers that will stay near these."""
+
+    def encode_centers(self, padded: HostArray, drifts: HostArray) -> Any:
+        """Without drifts, the rows' bounds are taken to be void."""
+
+    def assign(self, reader: Reader, start: int, stop: int, rows: Any, centers: Any) -> float:
+        """Label the rows. A positive result says that float32 would have been faster."""
+
+
+def choose_screen(n_features: int, n_clusters: int, frame: Frame, allow_bytes: bool) -> Screen:
+    if n_features <= narrow.MOST_FEATURES and n_clusters * (n_features + 5) <= MOST_NARROW_WORK:
+        return narrow.NarrowScreen(n_features, n_clusters, frame)
+    suits_bytes = BYTE_DOT is not None and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
+    return WideScreen(n_features, n_clusters, frame, allow_bytes and suits_bytes)
+
+
+def nearest(backend: "CpuBackend", rows: Rows, centers: HostArray) -> HostArray:
+    """Assign rows a chunk at a time, keeping no screening copy."""
+    matrix, padded = rows.values, pad(centers)
+    screen = _probed_screen(matrix, padded, frame_of(padded[sample_indices(len(padded))]))
+    encoded = screen.encode_centers(padded, NO_DRIFTS)
+    labels = np.empty(len(matrix), np.int32)
+
+    def work(start: int, stop: int) -> None:
+        labels[start:stop] = _assign_once(screen, matrix[start:stop], encoded)[0]
+
+    length = threads.chunk_length(len(matrix), screen.row_cost, backend.n_threads)
+    length = min(length, max(ONE_PASS_BYTES // screen.row_bytes, 64))
+    threads.spread(work, len(matrix), length, backend.n_threads)
+    return labels
+
+
+class CpuAssigner:
+    """See `protocol.Assigner`."""
+
+    def __init__(self, backend: "CpuBackend", rows: Rows) -> None:
+        self.backend = backend
+        self.matrix = rows.values
+        self.frame = frame_of(pad(backend.take(rows, sample_indices(len(self.matrix)))))
+        self.screen: Screen | None = None
+        self.rows: Any = None
+        self.previous: HostArray | None = None
+
+    def restart(self) -> None:
+        self.previous = None
+
+    def assign(self, centers: HostArray) -> HostArray:
+        matrix, padded = self.matrix, pad(centers)
+        screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)
+        rows = self.rows or screen.allocate(len(matrix))
+        is_encoded = rows is self.rows
+        drifts = NO_DRIFTS
+        if self.previous is None:
+            screen.regroup(padded)
+        else:
+            drifts = np.empty(len(padded), np.float32)
+            measure_drifts(self.previous, padded, self.frame, drifts)
+        encoded = screen.encode_centers(padded, drifts)
+
+        def work(start: int, stop: int) -> float:
+            reader = reader_of(matrix)
+            if not is_encoded:
+                screen.encode(reader, start, stop, rows)
+            return screen.assign(reader, start, stop, rows, encoded)
+
+        regret = sum(self.backend.spread(work, len(matrix), screen.row_cost, screen.row_multiple))
+        self.rows, self.previous = rows, padded
+        if regret > len(matrix) * len(padded) / 4:
+            self.screen = choose_screen(matrix.shape[1], len(padded), self.frame, allow_bytes=False)
+            self.rows = self.previous = None
+        labels: HostArray = rows.labels[: len(matrix)]
+        return labels
+
+
+def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> Screen:
+    """Choose a screen, trying bytes on a few rows: some data leaves them too many candidates."""
+    screen = choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=True)
+    if isinstance(screen, WideScreen) and screen.as_bytes:
+        sample = matrix[sample_indices(len(matrix))[::4]]
+        if _assign_once(screen, sample, screen.encode_centers(padded, NO_DRIFTS))[1] > 0:
+            return choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=False)
+    return screen
+
+
+def _assign_once(screen: Screen, matrix: HostArray, encoded: Any) -> tuple[HostArray, float]:
+    rows, reader = screen.allocate(len(matrix)), reader_of(matrix)
+    screen.encode(reader, 0, len(matrix), rows)
+    regret = screen.assign(reader, 0, len(matrix), rows, encoded)
+    return rows.labels[: len(matrix)], regret

@@ -1,0 +1,147 @@
+"""The tuned CPU backend: the protocol's operations as kernels spread over threads."""
+
+import math
+import threading
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends import limbs
+from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.chunks import ceil_div
+from gpukmeans.backends.cpu import assigner, distance, sums, threads
+from gpukmeans.backends.cpu.lottery import CpuLottery
+from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
+from gpukmeans.backends.cpu.threads import Result
+from gpukmeans.backends.protocol import Assigner, ClusterSums, HostArray, Lottery, Rows, Update
+
+FLAT_ROW = 512
+MOST_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows
+NO_WEIGHTS = np.empty(0)
+
+
+class CpuBackend(ArrayBackend):
+    """See `protocol.Backend`."""
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+
+    def spread(
+        self, work: Callable[[int, int], Result], count: int, cost: float, multiple: int = 1
+    ) -> list[Result]:
+        """Call `work(start, stop)` over `count` items that take about `cost` nanoseconds each."""
+        length = threads.chunk_length(count, cost, self.n_threads, multiple)
+        return threads.spread(work, count, length, self.n_threads)
+
+    def load(self, values: HostArray) -> Rows:
+        parts = [values]
+        if values.flags.forc:  # the shape does not matter here, and long rows are read faster
+            flat = values.ravel(order="K")
+            cut = len(flat) - len(flat) % FLAT_ROW
+            parts = [flat[:cut].reshape(-1, FLAT_ROW), flat[None, cut:]]
+        bits = np.array([found for part in parts if part.size for found in self._ranges(part)])
+        largest, smallest = np.array([bits[:, 0].max(), bits[:, 1].min()]).view(np.float64)
+        return Rows(values, float(largest), float(smallest))
+
+    def distance_matrix(self, rows: Rows, centers: HostArray, dtype: np.dtype[Any]) -> HostArray:
+        matrix = np.empty((len(rows.values), len(centers)), dtype)
+        transposed = distance.transpose(centers)
+
+        def work(start: int, stop: int) -> None:
+            distance.distance_matrix(reader_of(rows.values), start, stop, transposed, matrix)
+
+        self.spread(work, len(matrix), transposed.size / 16)
+        return matrix
+
+    def label_distances(self, rows: Rows, centers: HostArray, labels: HostArray) -> HostArray:
+        distances, padded = np.empty(len(labels)), distance.pad(centers)
+
+        def work(start: int, stop: int) -> None:
+            distance.label_distances(reader_of(rows.values), start, stop, padded, labels, distances)
+
+        self.spread(work, len(labels), padded.shape[1] / 4)
+        return distances
+
+    def nearest(self, rows: Rows, centers: HostArray) -> HostArray:
+        return assigner.nearest(self, rows, centers)
+
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        return assigner.CpuAssigner(self, rows)
+
+    def reduce(
+        self, rows: Rows, weights: HostArray | None, labels: HostArray, totals: ClusterSums
+    ) -> None:
+        n_rows, n_clusters = len(labels), len(totals.limbs)
+        lock = threading.Lock()
+
+        def move(start: int, stop: int, clusters: tuple[int, int], out: HostArray) -> int:
+            n_entered: int = sums.move_rows(
+                reader_of(rows.values), start, stop, _or_none(weights), totals.labels, labels,
+                clusters, totals.first_limb, out,
+            )  # fmt: skip
+            return n_entered
+
+        def move_some_rows(start: int, stop: int) -> int:
+            change = aligned_empty(totals.limbs.shape, np.int64)
+            change.fill(0)
+            n_moved = move(start, stop, (0, n_clusters), change)
+            totals.labels[start:stop] = labels[start:stop]
+            with lock:
+                np.add(totals.limbs, change, out=totals.limbs)
+            return n_moved
+
+        def move_for_all_clusters(start: int, stop: int) -> int:
+            share = ceil_div(n_clusters, self.n_threads)
+            counts = threads.spread(
+                lambda low, high: move(start, stop, (low, high), totals.limbs),
+                n_clusters, share, self.n_threads,
+            )  # fmt: skip
+            totals.labels[start:stop] = labels[start:stop]
+            return sum(counts)
+
+        row_cost = totals.limbs[0].size / 16
+        if totals.limbs.size <= MOST_PRIVATE_SUMS:
+            counts = self.spread(move_some_rows, n_rows, row_cost)
+        else:
+            length = int(threads.LONGEST_CHUNK / row_cost) + 1
+            counts = threads.spread(move_for_all_clusters, n_rows, length, n_threads=1)
+        totals.moved[0] = sum(counts)
+
+    def means(self, totals: ClusterSums, centers: HostArray, dtype: np.dtype[Any]) -> Update:
+        n_clusters, n_features = centers.shape
+        old = distance.pad(centers)
+        new, shifts = aligned_empty(old.shape, np.float64), np.empty(n_clusters)
+
+        def work(start: int, stop: int) -> int:
+            n_empty: int = sums.take_means(
+                totals.limbs, totals.first_limb, start, stop, n_features, dtype == np.float32,
+                old, new, shifts,
+            )  # fmt: skip
+            return n_empty
+
+        n_empty = sum(self.spread(work, n_clusters, totals.limbs[0].size / 2))
+        shift = math.fsum(shifts.tolist())
+        return Update(new[:, :n_features], shift, int(totals.moved[0]), n_empty)
+
+    def total(self, values: HostArray, weights: HostArray | None = None) -> Fraction:
+        def work(start: int, stop: int) -> HostArray:
+            part = np.zeros(limbs.ALL_LIMBS, np.int64)
+            sums.add_up(values, _or_none(weights), start, stop, part)
+            return part
+
+        return limbs.to_fraction(np.sum(self.spread(work, len(values), 1.5), axis=0))
+
+    def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> Lottery:
+        return CpuLottery(self, rows, _or_none(weights), first_center)
+
+    def _ranges(self, matrix: HostArray) -> list[tuple[int, int]]:
+        def work(start: int, stop: int) -> Any:
+            return sums.magnitude_range(reader_of(matrix), start, stop)
+
+        return self.spread(work, len(matrix), 1 + matrix.shape[1] / 4)
+
+
+def _or_none(weights: HostArray | None) -> HostArray:
+    return NO_WEIGHTS if weights is None else weights

@@ -1,0 +1,90 @@
+"""How kernels are compiled and kept on disk."""
+
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+from numba.core.ccallback import CFunc
+
+Compiled = Callable[..., Any]
+
+# Kernels allocate nothing and raise nothing, so they need neither reference counts nor checks.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
+_VERSION = hashlib.sha256(
+    b"".join(path.read_bytes() for path in _SOURCES) + f"{numba.__version__}{sys.version}".encode()
+).digest()
+
+
+def kernel(function: Compiled) -> Compiled:
+    """Compile a function that threads call from Python, without the GIL."""
+    dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher._cache = _cache_for(function)
+    compiled: Compiled = dispatcher
+    return compiled
+
+
+def inline(function: Compiled) -> Compiled:
+    """Compile a function that only kernels call."""
+    compiled: Compiled = numba.njit(
+        function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+    )
+    return compiled
+
+
+def callback(function: Compiled, argument_types: tuple[Any, ...]) -> Any:
+    """Compile a function that kernels call by its `address`, without being specialized on it."""
+    compiled = CFunc(function, (argument_types, numba.void), locals={}, options=_OPTIONS)
+    compiled._cache = _cache_for(function)
+    compiled.compile()
+    return compiled
+
+
+def _cache_for(function: Compiled) -> Any:
+    try:
+        cache = caching.FunctionCache(function)
+    except RuntimeError:  # neither the install nor the home directory is writable
+        return caching.NullCache()
+    cache._cache_file = _CacheFiles(Path(cache.cache_path), function.__name__)
+    return cache
+
+
+class _CacheFiles:
+    """Stands in for Numba's index file, which could hand back the wrong code.
+
+    That index misses changes to the modules that a kernel calls, and two processes that save at
+    once can give two specializations the same file. Here each has its own, with a checksum.
+    """
+
+    def __init__(self, directory: Path, name: str) -> None:
+        self.directory = directory
+        self.name = name
+
+    def load(self, key: object) -> Any:
+        with suppress(OSError):
+            content = self._path(key).read_bytes()
+            checksum, payload = content[:32], content[32:]
+            if checksum == hashlib.sha256(_VERSION + payload).digest():
+                return pickle.loads(payload)
+        return None
+
+    def save(self, key: object, data: object) -> None:
+        payload = serialize.dumps(data)
+        draft = self.directory / uuid.uuid4().hex
+        try:
+            draft.write_bytes(hashlib.sha256(_VERSION + payload).digest() + payload)
+            os.replace(draft, self._path(key))
+        except OSError:  # a full disk costs the next process a compilation, nothing more
+            draft.unlink(missing_ok=True)
+
+    def _path(self, key: object) -> Path:
+        digest = hashlib.sha256(f"{key!r}{sys.version}".encode()).hexdigest()[:20]
+        return self.directory / f"{self.name}-{digest}.kernel"

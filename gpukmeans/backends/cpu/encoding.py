@@ -1,0 +1,118 @@
+"""The wide screen's copies of rows and centers: float32, or bytes with a scale for each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.chunks import round_up
+from gpukmeans.backends.cpu import simd
+from gpukmeans.backends.cpu.bounds import framed
+from gpukmeans.backends.cpu.compiling import kernel
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read_range
+from gpukmeans.backends.cpu.target import BYTE_DOT
+from gpukmeans.backends.frame import SLACK, Frame
+from gpukmeans.backends.protocol import HostArray
+
+LEVELS = BYTE_DOT.levels if BYTE_DOT else 0
+ROW_OFFSET = BYTE_DOT.row_offset if BYTE_DOT else 0
+ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which lands in the lowest bits
+SMALLEST_STEP = 2.0**-60
+
+# Columns of `Encoded.measures`
+NORM = 0  # (1 - gamma) times the squared norm of the copy
+STEP = 1  # what one unit of the copy is worth
+ERROR = 2  # how far the copy is from the true point, at most
+TOTAL = 3  # the sum of the bytes
+
+
+class Encoded(NamedTuple):
+    words: HostArray  # float32, or int32 holding four bytes
+    measures: HostArray
+
+
+def allocate(n_rows: int, n_features: int, as_bytes: bool) -> Encoded:
+    measures = aligned_empty((n_rows, 4), np.float32)
+    if as_bytes:
+        return Encoded(aligned_empty((n_rows, round_up(n_features, WIDTH) // 4), np.int32), measures)
+    return Encoded(aligned_empty((n_rows, n_features), np.float32), measures)
+
+
+def encode(
+    reader: Reader, start: int, stop: int, frame: Frame, gamma: float, offset: int, out: Encoded
+) -> None:
+    """`offset` is added to bytes."""
+    if out.words.dtype == np.float32:
+        _encode_floats(reader, start, stop, frame, gamma, *out)
+    else:
+        _encode_bytes(reader, start, stop, frame, gamma, offset, out.words.view(np.int8), out[1])
+
+
+@kernel
+def _encode_floats(
+    reader: Reader,
+    start: int,
+    stop: int,
+    frame: Frame,
+    gamma: float,
+    floats: HostArray,  # OUT
+    measures: HostArray,  # OUT
+) -> None:
+    tail = simd.scratch(np.float32, WIDTH)
+    n_features = reader.n_features
+    for first in range(start, stop, len(reader.ids)):
+        for i in range(read_range(reader, first, stop)):
+            row, norm = first + i, simd.splat(0.0, WIDTH)
+            for j in range(0, n_features, WIDTH):
+                value = framed(reader.values, i, j, frame)
+                norm = simd.multiply_add(value, value, norm)
+                if row * n_features + j + WIDTH <= stop * n_features:
+                    # What spills into the next row is overwritten in its turn.
+                    simd.store(floats, (row, j), simd.convert(value, np.float32))
+                else:
+                    simd.store(tail, 0, simd.convert(value, np.float32))
+                    for lane in range(min(WIDTH, n_features - j)):
+                        floats[row, j + lane] = tail[lane]
+            measures[row, NORM] = simd.fold(norm) * (1 - gamma)
+            measures[row, STEP] = 1.0
+            measures[row, ERROR] = frame.floor  # gamma covers the rounding to float32
+
+
+@kernel
+def _encode_bytes(
+    reader: Reader,
+    start: int,
+    stop: int,
+    frame: Frame,
+    gamma: float,
+    offset: int,
+    codes: HostArray,  # OUT
+    measures: HostArray,  # OUT
+) -> None:
+    values = reader.values
+    for first in range(start, stop, len(reader.ids)):
+        count = read_range(reader, first, stop)
+        for i in range(count):
+            largest = simd.splat(SMALLEST_STEP * LEVELS, WIDTH)
+            for j in range(0, reader.n_padded, WIDTH):
+                value = framed(values, i, j, frame)
+                simd.store(values, (i, j), value)
+                largest = simd.maximum(largest, simd.absolute(value))
+            measures[first + i, STEP] = simd.greatest(largest) * (1 / LEVELS)
+        for i in range(count):
+            row = first + i
+            step = np.float64(measures[row, STEP])
+            per_step = 1 / step
+            norm = error = total = simd.splat(0.0, WIDTH)
+            for j in range(0, reader.n_padded, WIDTH):
+                value = simd.load(values, (i, j), WIDTH)
+                shifted = simd.multiply_add(value, per_step, ROUNDER)
+                code = shifted - ROUNDER
+                residual = simd.multiply_add(code, -step, value)
+                norm = simd.multiply_add(code, code, norm)
+                error = simd.multiply_add(residual, residual, error)
+                total = total + code
+                low_bits = simd.reinterpret(shifted, np.int64) + offset
+                simd.store(codes, (row, j), simd.convert(low_bits, np.int8))
+            measures[row, NORM] = simd.fold(norm) * step * step * (1 - gamma)
+            measures[row, ERROR] = (np.sqrt(simd.fold(error)) + frame.floor) * (1 + SLACK)
+            measures[row, TOTAL] = simd.fold(total)

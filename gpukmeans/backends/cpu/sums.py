@@ -1,0 +1,188 @@
+"""Exact sums in the fixed point of `limbs.py`: the range they need, adding, and rounding."""
+
+import numpy as np
+
+from gpukmeans.backends.cpu import simd
+from gpukmeans.backends.cpu.compiling import inline, kernel
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
+from gpukmeans.backends.cpu.simd import Vec
+from gpukmeans.backends.cpu.target import LANES
+from gpukmeans.backends.limbs import DIGIT_MASK, LIMB_BITS, LOWEST_BIT
+from gpukmeans.backends.protocol import HostArray
+
+MAGNITUDE_BITS = (1 << 63) - 1
+FRACTION_BITS = (1 << 52) - 1
+INFINITY_BITS = 0x7FF << 52
+UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
+
+
+@kernel
+def magnitude_range(reader: Reader, start: int, stop: int) -> tuple[int, int]:
+    """Return the bits of the largest magnitude and of the smallest other than zero."""
+    largest, smallest = simd.splat(0, WIDTH), simd.splat(INFINITY_BITS - 1, WIDTH)
+    for first in range(start, stop, len(reader.ids)):
+        for i in range(read_range(reader, first, stop)):
+            for j in range(0, reader.n_padded, WIDTH):
+                bits = simd.reinterpret(simd.load(reader.values, (i, j), WIDTH), np.int64)
+                largest = simd.maximum(largest, bits & MAGNITUDE_BITS)
+                smallest = simd.minimum(smallest, (bits - 1) & MAGNITUDE_BITS)  # zero wraps round
+    return simd.greatest(largest), simd.least(smallest) + 1
+
+
+@kernel
+def move_rows(
+    reader: Reader,
+    start: int,
+    stop: int,
+    weights: HostArray,  # empty if there are none
+    old: HostArray,
+    new: HostArray,
+    clusters: tuple[int, int],  # only this range of clusters is written
+    first_limb: int,
+    limbs: HostArray,  # INOUT
+) -> int:
+    """Move rows from their old clusters to their new. Return how many entered the range."""
+    low, high = clusters
+    count = n_entered = 0
+    for first in range(start, stop, LANES):
+        if first + LANES <= stop:
+            changed = simd.bits(simd.load(old, first, LANES) != simd.load(new, first, LANES))
+        else:
+            changed = 0
+            for lane in range(stop - first):
+                changed |= np.int64(old[first + lane] != new[first + lane]) << lane
+        is_last = first + LANES >= stop
+        while changed or (is_last and count):
+            if changed:
+                row = first + simd.lowest_bit(changed)
+                changed &= changed - 1
+                counts = len(weights) == 0 or weights[row] > 0
+                enters = counts & (low <= new[row]) & (new[row] < high)
+                leaves = counts & (low <= old[row]) & (old[row] < high)
+                reader.ids[count] = row
+                count += enters | leaves
+                n_entered += enters
+            if count == len(reader.ids) or (is_last and not changed):
+                _move_batch(reader, count, weights, old, new, low, high, first_limb, limbs)
+                count = 0
+    return n_entered
+
+
+@inline
+def _move_batch(
+    reader: Reader,
+    count: int,
+    weights: HostArray,
+    old: HostArray,
+    new: HostArray,
+    low: int,
+    high: int,
+    first_limb: int,
+    limbs: HostArray,
+) -> None:
+    read(reader, count)
+    for i in range(count):
+        reader.values[i, reader.n_features] = 1.0  # the weight is summed as one more column
+    for i in range(count):
+        row = reader.ids[i]
+        weight = weights[row] if len(weights) else 1.0
+        source, target = np.int64(old[row]), np.int64(new[row])
+        for j in range(0, limbs.shape[2], WIDTH):
+            bits = simd.reinterpret(simd.load(reader.values, (i, j), WIDTH) * weight, np.int64)
+            sign, exponent = bits >> 63, (bits >> 52) & 0x7FF
+            significand = (bits & FRACTION_BITS) | (simd.minimum(exponent, 1) << 52)
+            shift = simd.maximum(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT + LIMB_BITS * first_limb)
+            for limb in range(limbs.shape[1]):
+                up = significand << (simd.minimum(shift, 63) & 63)
+                down = significand >> (simd.minimum(0 - shift, 63) & 63)
+                digit = ((simd.where(shift >= 0, up, down) & DIGIT_MASK) ^ sign) - sign
+                shift = shift - LIMB_BITS
+                if low <= target < high:
+                    cell = (target, limb, j)
+                    simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) + digit)
+                if low <= source < high:
+                    cell = (source, limb, j)
+                    simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) - digit)
+
+
+@kernel
+def add_up(values: HostArray, weights: HostArray, start: int, stop: int, limbs: HostArray) -> None:
+    """Add weight · value, never negative, to a full set of limbs."""
+    for row in range(start, stop):
+        term = values[row] * weights[row] if len(weights) else values[row]
+        bits = np.float64(term).view(np.int64) & MAGNITUDE_BITS
+        exponent = bits >> 52
+        significand = (bits & FRACTION_BITS) | (np.int64(exponent > 0) << 52)
+        position = max(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT)
+        limb, shift = position >> 5, position & (LIMB_BITS - 1)
+        above = significand >> (LIMB_BITS - shift)
+        limbs[limb] += (significand << shift) & DIGIT_MASK
+        limbs[limb + 1] += above & DIGIT_MASK
+        limbs[limb + 2] += above >> LIMB_BITS
+
+
+@kernel
+def take_means(
+    limbs: HostArray,
+    first_limb: int,
+    start: int,
+    stop: int,
+    n_features: int,
+    as_float32: bool,
+    old: HostArray,  # padded
+    new: HostArray,  # OUT, padded
+    shifts: HostArray,  # OUT: the canonical distance from old to new
+) -> int:
+    """Divide each cluster's sums by its weight, and return the number of empty clusters."""
+    totals = simd.scratch(np.float64, WIDTH)
+    n_empty = 0
+    for cluster in range(start, stop):
+        weight, lanes = 0.0, simd.splat(0.0, WIDTH)
+        # The first turn fetches the weight, so that rounding is compiled only once.
+        for j in range(-WIDTH, n_features, WIDTH):
+            column = n_features & -WIDTH if j < 0 else j
+            simd.store(totals, 0, _to_float(limbs, cluster, column, first_limb))
+            if j < 0:
+                weight = totals[n_features - column]
+                continue
+            if j + WIDTH > n_features:
+                totals[n_features - j] = 0.0
+            mean = before = simd.load(old, (cluster, j), WIDTH)
+            if weight > 0:
+                mean = simd.load(totals, 0, WIDTH) / weight
+                if as_float32:
+                    mean = simd.convert(simd.convert(mean, np.float32), np.float64)
+            simd.store(new, (cluster, j), mean)
+            lanes = lanes + (mean - before) * (mean - before)
+        shifts[cluster] = simd.fold(lanes)
+        n_empty += weight == 0
+    return n_empty
+
+
+@inline
+def _to_float(limbs: HostArray, cluster: int, column: int, first_limb: int) -> Vec:
+    """Round eight sums, step for step as `limbs.to_float` does."""
+    n_limbs = limbs.shape[1]
+    carry = zero = simd.splat(0, WIDTH)
+    for j in range(n_limbs):
+        carry = (carry + simd.load(limbs, (cluster, j, column), WIDTH)) >> LIMB_BITS
+    sign = carry >> 63
+
+    carry = last = before_last = rest = top = middle = low = sticky = top_limb = zero
+    for j in range(n_limbs + 1):
+        if j < n_limbs:
+            carry = carry + ((simd.load(limbs, (cluster, j, column), WIDTH) ^ sign) - sign)
+        digit, carry = carry & DIGIT_MASK, carry >> LIMB_BITS
+        leads = digit != 0
+        top, middle = simd.where(leads, digit, top), simd.where(leads, last, middle)
+        low, sticky = simd.where(leads, before_last, low), simd.where(leads, rest, sticky)
+        top_limb = simd.where(leads, j, top_limb)
+        last, before_last, rest = digit, last, rest | before_last
+
+    head = simd.convert(top << 16 | middle >> 16, np.float64) * 2.0**48
+    tail = ((middle & 0xFFFF) << LIMB_BITS | low) << 1 | simd.minimum(sticky, 1)
+    magnitude = head + simd.convert(tail, np.float64) * 0.5
+    # Two factors, because the power of two may itself be too small for a float.
+    position = (top_limb + (first_limb - 2)) * LIMB_BITS + LOWEST_BIT
+    factor = simd.reinterpret(((position >> 1) + 1023) << 52, np.float64)
+    return simd.where(sign < 0, 0.0 - magnitude, magnitude) * factor * factor

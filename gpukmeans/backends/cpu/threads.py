@@ -1,0 +1,67 @@
+"""A thread pool for kernels that release the GIL.
+
+Unlike Numba's own threading layers it is safe under fork and under concurrent callers. The
+caller works too, and comes back to Python between chunks, which lets Ctrl-C through.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from gpukmeans.backends.chunks import ceil_div, round_up
+
+Result = TypeVar("Result")
+
+# Costs are rough nanoseconds. A chunk must repay its dispatch, and must end soon.
+SHORTEST_CHUNK = 150_000
+LONGEST_CHUNK = 50_000_000
+CHUNKS_PER_THREAD = 4
+
+_pool: ThreadPoolExecutor
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="gpukmeans")  # grows on demand
+
+
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)
+
+
+def chunk_length(count: int, item_cost: float, n_threads: int, multiple: int = 1) -> int:
+    """Return how many items of this cost to give a thread at a time."""
+    even = ceil_div(count, n_threads * CHUNKS_PER_THREAD)
+    length = min(max(even, SHORTEST_CHUNK / item_cost), LONGEST_CHUNK / item_cost)
+    return round_up(max(int(length), 1), multiple)
+
+
+def spread(
+    work: Callable[[int, int], Result], count: int, length: int, n_threads: int
+) -> list[Result]:
+    """Call `work(start, stop)` on chunks of `range(count)`; results come in any order."""
+    if count <= length:
+        return [work(0, count)]
+    starts = list(reversed(range(0, count, length)))
+    results: list[Result] = []
+
+    def drain() -> None:
+        while True:
+            try:
+                start = starts.pop()
+            except IndexError:
+                return
+            results.append(work(start, min(start + length, count)))
+
+    helpers = [_pool.submit(drain) for _ in range(min(n_threads, len(starts)) - 1)]
+    try:
+        drain()
+    finally:
+        starts.clear()
+        helpers = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
+    for helper in helpers:
+        helper.result()
+    return results

@@ -1,0 +1,2 @@
+from gpukmeans.backends.errors import DeviceError
+def open_backend(index): raise DeviceError("x")

@@ -1,0 +1,5 @@
+"""Errors that come from the device rather than from the data."""
+
+
+class DeviceError(RuntimeError):
+    """The requested device cannot be used. The message says why and what to do."""

@@ -1,0 +1,47 @@
+"""The coordinates in which screens work, and the margins that all screens share.
+
+A screen sees clamp((x - offset) · scale). Clamping brings no two points further apart, so lower
+bounds on distances stay true. Lower bounds are cut off at FAR, and any upper bound that involves a
+clamped point lies beyond FAR, so it rules nothing out. docs/exactness.md has the derivation.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+
+CLAMP = 2.0**40
+FAR = 2.0**30
+UNIT_ROUNDOFF = 2.0**-24
+# Bounds are widened by this share, for their own rounding and that of the canonical distance.
+SLACK = 2.0**-20
+SAMPLE_ROWS = 255
+
+
+class Frame(NamedTuple):
+    offset: HostArray
+    scale: float  # a power of two
+    floor: float  # what underflow can add to or take from a distance, before squaring
+
+
+def sample_indices(n_rows: int) -> HostArray:
+    """Return rows spread over the data. They steer speed only, never a result."""
+    count = min(n_rows, SAMPLE_ROWS)
+    return np.arange(count) * n_rows // count
+
+
+def frame_of(sample: HostArray) -> Frame:
+    """Center and scale by medians, so that a fill value does not squash the ordinary rows."""
+    offset = _median(sample.T)
+    deviations = np.abs(sample - offset).max(axis=1)
+    deviations = deviations[deviations > 0]
+    exponent = math.frexp(_median(deviations))[1] if len(deviations) else 0
+    scale = math.ldexp(1.0, -max(exponent, -600))
+    canonical_underflow = math.sqrt(len(offset)) * 2.0**-535
+    return Frame(offset, scale, 2.0**-48 + canonical_underflow * scale)
+
+
+def _median(values: HostArray) -> HostArray:
+    return np.sort(values, axis=-1)[..., values.shape[-1] // 2].copy()

@@ -1,0 +1,85 @@
+"""Exact sums of float64 values, as int64 limbs on one fixed grid.
+
+Limb j counts units of 2^(LOWEST_BIT + 32 j). A value is cut into digits of 32 bits, so 2^31 of
+them fit in a limb without a carry. Integer addition ignores order, and the grid depends on
+nothing, so partial sums merge exactly and a row can be taken out again.
+"""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends.protocol import Array, HostArray, Rows
+
+LIMB_BITS = 32
+DIGIT_MASK = (1 << LIMB_BITS) - 1
+# Puts boundaries at 2^-56, 2^-24 and 2^8: bytes then need one limb, and most float32 data two.
+LOWEST_BIT = -1080
+# Enough for any float64, with room to write three digits at the top.
+ALL_LIMBS = 68
+MAX_ROWS = 2**31 - 1
+
+_PRECISION = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
+
+
+def limb_span(smallest: float, largest: float, precision: int = 53) -> range:
+    """Return the limbs that magnitudes in this range, of so many significant bits, can touch."""
+    lowest_bit = max(math.frexp(smallest)[1] - precision, -1074) if smallest else -1074
+    highest_bit = math.frexp(largest)[1] - 1
+    return range(
+        (lowest_bit - LOWEST_BIT) // LIMB_BITS, (highest_bit - LOWEST_BIT) // LIMB_BITS + 1
+    )
+
+
+def sum_span(rows: Rows, weights: Rows | None) -> range:
+    """Return the limbs that the sums of w·x and of w need."""
+    smallest, largest = min(rows.smallest, 1.0), max(rows.largest, 1.0)
+    if weights is not None:
+        return limb_span(smallest * weights.smallest, largest * weights.largest)
+    return limb_span(smallest, largest, _PRECISION.get(rows.values.dtype.name, 1))
+
+
+def split(xp: Any, values: Array, span: range) -> Iterator[tuple[int, Array]]:
+    """Yield each limb of the span with the values' signed digits in it, as whole floats."""
+    for limb in reversed(span):
+        position = LOWEST_BIT + LIMB_BITS * limb
+        digits = xp.trunc(xp.ldexp(values, np.int32(-position)))
+        yield limb, digits
+        if limb != span.start:
+            values = values - xp.ldexp(digits, np.int32(position))
+
+
+def to_fraction(limbs: HostArray) -> Fraction:
+    """Return the number in one set of limbs that starts at limb 0."""
+    units = sum(limb << (LIMB_BITS * j) for j, limb in enumerate(limbs.tolist()) if limb)
+    return Fraction(units, 1 << -LOWEST_BIT)
+
+
+def to_float(xp: Any, limbs: Array, first_limb: int) -> Array:
+    """Round sums held as [k, limbs, columns] once, to the nearest float64."""
+    n_limbs = limbs.shape[1]
+    carry = zero = xp.zeros_like(limbs[:, 0])
+    for j in range(n_limbs):
+        carry = (carry + limbs[:, j]) >> LIMB_BITS
+    sign = xp.where(carry < 0, -1, 1)
+
+    # Of the magnitude keep the leading digit, the two below it, and whether anything is left.
+    carry = last = before_last = rest = top = middle = low = sticky = top_limb = zero
+    for j in range(n_limbs + 1):
+        if j < n_limbs:
+            carry = carry + sign * limbs[:, j]
+        digit, carry = carry & DIGIT_MASK, carry >> LIMB_BITS
+        leads = digit != 0
+        top, middle = xp.where(leads, digit, top), xp.where(leads, last, middle)
+        low, sticky = xp.where(leads, before_last, low), xp.where(leads, rest, sticky)
+        top_limb = xp.where(leads, j, top_limb)
+        last, before_last, rest = digit, last, rest | before_last
+
+    # Regroup the 96 bits as two exact floats, so that their addition is the only rounding.
+    head = top * 2.0**64 + (middle >> 16) * 2.0**48
+    tail = ((middle & 0xFFFF) << LIMB_BITS | low) + (sticky != 0) * 0.5
+    position = LOWEST_BIT + LIMB_BITS * (first_limb + top_limb - 2)
+    return xp.ldexp(sign * (head + tail), position.astype(np.int32))

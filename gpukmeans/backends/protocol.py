@@ -1,0 +1,122 @@
+"""What a backend provides: distance matrix, assignment and segmented reduction.
+
+Arrays live on the backend's device unless a name says "host". Centers are float64 [k, d],
+labels int32, weights float64 or None. "Distance" is the canonical squared distance.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # NumPy's or CuPy's
+HostArray: TypeAlias = NDArray[Any]
+
+UNASSIGNED = -1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix on a backend, in the caller's dtype and layout, with its range."""
+
+    values: Array
+    largest: float  # magnitude; not finite if any value is not
+    smallest: float  # magnitude other than zero; infinite if there is none
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """Exact sums per cluster, in the fixed point of `limbs.py`."""
+
+    limbs: Array  # int64 [k, limbs, more than d]: the sums of w·x, then the sum of w
+    first_limb: int
+    labels: Array  # the cluster in which each row is counted
+    moved: Array  # int64 [1]: rows of positive weight that the last reduction moved
+
+
+@dataclass(frozen=True)
+class Update:
+    """The means of some sums, and all that the host needs to know about them."""
+
+    centers: Array
+    shift: float  # the sum of distances from the old centers to the new
+    n_moved: int
+    n_empty: int
+
+
+class Assigner(Protocol):
+    """Assigns the same rows again and again, and may keep a screening copy and bounds."""
+
+    def assign(self, centers: Array) -> Array:
+        """Return each row's nearest center. The next call may overwrite the result."""
+
+    def restart(self) -> None:
+        """Expect centers that have nothing to do with the last ones."""
+
+
+class Lottery(Protocol):
+    """The state of k-means++: each row's distance to the closest center chosen so far.
+
+    A row holds floor(weight · distance · rate) tickets. Whole tickets add up exactly.
+    """
+
+    def potential(self) -> Fraction:
+        """Return the exact sum of weight · distance."""
+
+    def issue(self, rate: float) -> int:
+        """Set the rate, and return the number of tickets."""
+
+    def holders(self, tickets: HostArray) -> Array:
+        """Return the rows that hold these tickets, which are numbered in row order."""
+
+    def gains(self, candidates: Array) -> HostArray:
+        """Return how many tickets each candidate center would take away."""
+
+    def accept(self, index: int) -> None:
+        """Choose one of the last candidates."""
+
+
+class Backend(Protocol):
+    """The operations from which the algorithms are built."""
+
+    device: str
+    xp: Any  # the array module
+
+    def active(self) -> AbstractContextManager[object]:
+        """Return the context within which the other operations may be called."""
+
+    def from_host(self, array: Array) -> Array:
+        """Return the array on this backend; it may be there already."""
+
+    def to_host(self, array: Array) -> HostArray: ...
+
+    def load(self, values: Array) -> Rows:
+        """Bring a matrix to this backend and measure its range."""
+
+    def take(self, rows: Rows, indices: Array) -> Array:
+        """Return some rows as float64."""
+
+    def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
+        """Return the square roots of all distances, [n, k]."""
+
+    def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
+        """Return each row's distance to the center that its label names."""
+
+    def nearest(self, rows: Rows, centers: Array) -> Array:
+        """Assign rows once, in bounded memory."""
+
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner: ...
+
+    def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        """Move every row from the cluster where `sums` counts it to the one in `labels`."""
+
+    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any]) -> Update:
+        """Round the means to `dtype`. A cluster without weight keeps its center."""
+
+    def total(self, values: Array, weights: Array | None = None) -> Fraction:
+        """Return the exact sum of float64(weight · value); no value is negative."""
+
+    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery: ...

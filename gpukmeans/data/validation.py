@@ -1,0 +1,119 @@
+"""Turning what users pass into arrays that backends read, or into an error that names the cause."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.limbs import MAX_ROWS
+from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
+
+# Read in place. Anything else becomes the first of them.
+READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
+
+
+def as_matrix(X: Any, name: str = "X") -> Array:
+    """Return a two-dimensional array, without a copy where possible. Values are not checked."""
+    if not _is_readable(X):
+        X = _converted(X, name, ensure_2d=True)
+    if len(X) > MAX_ROWS:
+        raise ValueError(f"{name} has {len(X):,} rows; the limit is {MAX_ROWS:,}.")
+    return X
+
+
+def output_dtype(matrix: Array) -> np.dtype[Any]:
+    """As in scikit-learn, float32 stays float32 and everything else gives float64."""
+    return np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
+    """Return a float64 copy of the weights."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = np.array(_converted(sample_weight, "sample_weight", ensure_2d=False), np.float64)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    is_valid = np.isfinite(weights) & (weights >= 0)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        raise ValueError(
+            f"sample_weight must be finite and not negative; got {weights[row]} for row {row}."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one must be positive.")
+    return weights
+
+
+def magnitude_limit(n_features: int, n_rows: int = 1, weights: HostArray | None = None) -> float:
+    """Return the magnitude up to which distances, and their weighted sum, fit in float64."""
+    heaviest = 1.0 if weights is None else max(float(weights.max()), 1.0)
+    limit = math.sqrt(sys.float_info.max / heaviest / (8 * n_features * n_rows))
+    if limit < 1:
+        raise ValueError(f"sample_weight holds {heaviest:g}, so that sums would overflow float64.")
+    return limit
+
+
+def load_checked(backend: Backend, matrix: Array, limit: float, name: str, first: int = 0) -> Rows:
+    """Bring rows to a backend, refusing NaN, infinity and magnitudes above `limit`.
+
+    `first` is the number by which the user knows the first row.
+    """
+    rows = backend.load(matrix)
+    if rows.largest <= limit:
+        return rows
+    for chunk in row_chunks(*matrix.shape, 1 << 20):
+        values = backend.to_host(backend.take(rows, np.arange(chunk.start, chunk.stop)))
+        for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
+            place = f"at row {first + chunk.start + row}, column {column}"
+            raise ValueError(_describe(name, float(values[row, column]), place, limit))
+    raise ValueError(f"{name} changed while it was being read.")
+
+
+def _describe(name: str, value: float, place: str, limit: float) -> str:
+    if math.isnan(value):
+        return f"Input {name} contains NaN {place}. Fill in or drop missing values first."
+    if math.isinf(value):
+        return f"Input {name} contains infinity {place}."
+    return (
+        f"Input {name} contains {value:g} {place}. Above {limit:.3g} its squared distances "
+        "could overflow float64; rescale the data."
+    )
+
+
+def _is_readable(X: Any) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size > 0
+        and (X.dtype in READABLE_DTYPES or X.dtype.name == "bfloat16")
+    )
+
+
+def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
+    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+        data = np.ma.array(data)
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        place = tuple(np.argwhere(np.ma.getmaskarray(data))[0].tolist())
+        raise ValueError(f"{name} has masked cells, first at {place}. Fill in or drop them first.")
+    if isinstance(data, np.ndarray) and not data.dtype.isnative:
+        data = data.astype(data.dtype.newbyteorder("="))
+    _refuse_times(data, name)
+    return check_array(
+        data, dtype=READABLE_DTYPES, ensure_all_finite=False, ensure_2d=ensure_2d, input_name=name
+    )
+
+
+def _refuse_times(data: Any, name: str) -> None:
+    """NumPy would turn them into numbers of an unstated unit, and a missing one into -9e18."""
+    dtypes = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
+    for column, dtype in enumerate(dtypes):
+        is_polars_time = hasattr(dtype, "is_temporal") and dtype.is_temporal()
+        if is_polars_time or getattr(dtype, "kind", None) in ("m", "M"):
+            raise ValueError(
+                f"{name} has dtype {dtype} in column {column}. Convert times to numbers first."
+            )

@@ -1,0 +1,268 @@
+"""The scikit-learn face of k-means."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpukmeans.algorithms.lloyd import Clustering, lloyd
+from gpukmeans.algorithms.seeding import kmeans_plusplus, random_rows
+from gpukmeans.backends import selection
+from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.backends.shard import Shard
+from gpukmeans.data.validation import (
+    as_matrix,
+    as_weights,
+    load_checked,
+    magnitude_limit,
+    output_dtype,
+)
+from gpukmeans.estimators.query import Query
+
+TYPICAL_PASSES = 20  # of one run, for judging the size of a job
+RANDOM_RESTARTS = 10
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """Exact k-means, with the same bits on every device. A drop-in for scikit-learn's.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
+        A callable is given `(X, n_clusters, random_state=...)` and returns the centers.
+    n_init : "auto" or int, default="auto"
+        Runs from different starts; the one of least inertia is kept. "auto" means 10 for
+        "random" or a callable, and otherwise 1.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        A run stops when the centers' squared shift is at most `tol` times the mean variance
+        and at most 100 `tol` times the inertia per unit of weight.
+    verbose : int, default=0
+        Print the inertia at each iteration.
+    random_state : int, RandomState or None, default=None
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both give the exact result, by the fastest route.
+    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+        "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
+    empty_cluster : {"relocate", "keep"}, default="relocate"
+        An empty cluster takes the row that is farthest from its center, or keeps its center.
+    n_threads : int or None, default=None
+        CPU threads. None means the cores that this process may use.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        float32 for float32 input, and otherwise float64.
+    labels_ : array of shape (n_samples,)
+    inertia_ : float
+        The weighted sum of squared distances from rows to their centers.
+    n_iter_ : int
+    converged_ : bool
+        False if `max_iter` ended the run.
+    cluster_sizes_ : ndarray of shape (n_clusters,)
+        The number of rows in each cluster, whatever their weights.
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Present if X had string column names.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+        "copy_x": ["boolean"],
+        "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "device": [str],
+        "empty_cluster": [StrOptions({"relocate", "keep"})],
+        "n_threads": [None, Interval(Integral, 1, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        device: str = "auto",
+        empty_cluster: str = "relocate",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.device = device
+        self.empty_cluster = empty_cluster
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched."""
+        self._validate_params()
+        matrix = as_matrix(X)
+        (n_rows, n_features), n_clusters = matrix.shape, int(self.n_clusters)
+        if n_rows < n_clusters:
+            raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
+        weights = as_weights(sample_weight, n_rows)
+        limit = magnitude_limit(n_features, n_rows, weights)
+        n_runs = self._count_runs()
+
+        n_passes = n_runs * min(int(self.max_iter) + 1, TYPICAL_PASSES)
+        job = selection.Job(n_rows, n_features, n_clusters, n_passes)
+        backend = selection.select_backend(self.device, self.n_threads, job)
+        with backend.active():
+            rows = load_checked(backend, matrix, limit, "X")
+            shard = Shard(backend, rows, weights, n_clusters, output_dtype(matrix))
+            best = min(self._runs(shard, n_runs, limit), key=lambda run: run.inertia)
+            centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
+            sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=n_clusters))
+            labels = backend.to_host(best.labels)
+
+        if (n_used := np.count_nonzero(sizes)) < n_clusters and self.empty_cluster == "relocate":
+            warnings.warn(
+                f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
+                f"({n_clusters}). X may have too few distinct rows.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = n_features
+        self.cluster_centers_ = centers
+        self.labels_ = labels
+        self.inertia_ = float(best.inertia)
+        self.n_iter_ = best.n_iter
+        self.converged_ = best.converged
+        self.cluster_sizes_ = sizes
+        self.device_ = backend.device
+        return self
+
+    def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the distance from each row to each center."""
+        return self.fit(X, sample_weight=sample_weight)._query(X).distance_matrix()
+
+    def predict(self, X: Any) -> Array:
+        """Return the index of each row's nearest center; a tie goes to the lowest."""
+        return self._query(X).labels()
+
+    def assign(self, X: Any) -> tuple[Array, Array]:
+        """Return each row's label and its Euclidean distance to that center, in bounded memory."""
+        return self._query(X).labels_and_distances()
+
+    def transform(self, X: Any) -> Array:
+        """Return the Euclidean distance from each row to each center."""
+        return self._query(X).distance_matrix()
+
+    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
+        """Return minus the inertia of X against the fitted centers."""
+        return -self._query(X).inertia(sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _query(self, X: Any) -> Query:
+        check_is_fitted(self)
+        matrix = as_matrix(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return Query(matrix, self.cluster_centers_, self.device, self.n_threads)
+
+    def _count_runs(self) -> int:
+        if callable(self.init) or isinstance(self.init, str):
+            default = 1 if self.init == "k-means++" else RANDOM_RESTARTS
+            return default if self.n_init == "auto" else int(self.n_init)
+        if self.n_init not in ("auto", 1):
+            message = f"init is an array, so there is one run instead of n_init={self.n_init}."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return 1
+
+    def _runs(self, shard: Shard, n_runs: int, limit: float) -> Iterator[Clustering]:
+        random_state = check_random_state(self.random_state)
+        report: Callable[[str], None] = print if self.verbose else lambda line: None
+
+        def on_iteration(iteration: int, shard: Shard) -> None:
+            if self.verbose:
+                report(f"Iteration {iteration}, inertia {float(shard.inertia())}.")
+
+        for _ in range(n_runs):
+            centers = self._starting_centers(shard, random_state, limit)
+            report("Initialization complete")
+            run = lloyd(
+                shard,
+                centers,
+                max_iter=int(self.max_iter),
+                tol=float(self.tol),
+                relocate=self.empty_cluster == "relocate",
+                on_iteration=on_iteration,
+            )
+            outcome = "Converged" if run.converged else "Stopped by max_iter"
+            report(f"{outcome} at iteration {run.n_iter - 1}, inertia {float(run.inertia)}.")
+            yield run
+
+    def _starting_centers(
+        self, shard: Shard, random_state: np.random.RandomState, limit: float
+    ) -> Array:
+        if isinstance(self.init, str):
+            seed = kmeans_plusplus if self.init == "k-means++" else random_rows
+            return seed(shard, random_state)
+        given = self.init
+        if callable(given):  # it gets a copy, which it is free to change
+            X = shard.backend.to_host(shard.rows.values).astype(shard.center_dtype, order="C")
+            given = given(X, shard.n_clusters, random_state=random_state)
+        return shard.backend.from_host(_checked_centers(as_matrix(given, "init"), shard, limit))
+
+
+def _checked_centers(centers: HostArray, shard: Shard, limit: float) -> HostArray:
+    wanted = {"clusters": shard.n_clusters, "features of the data": shard.n_features}
+    for length, (what, count) in zip(centers.shape, wanted.items(), strict=True):
+        if length != count:
+            raise ValueError(
+                f"The shape of the initial centers {centers.shape} does not match the number of "
+                f"{what} {count}."
+            )
+    limit = min(limit, float(np.finfo(shard.center_dtype).max))
+    load_checked(ArrayBackend(), centers, limit, "init")
+    return centers.astype(shard.center_dtype).astype(np.float64, order="C")
