@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MOST_NARROW_WORK = 4096  # k (d + 5)
 FEWEST_BYTE_FEATURES = 32
-MOST_BYTE_FEATURES = 1 << 16  # sums of products then fit in 32 bits
+MOST_BYTE_FEATURES = 1 << 14  # a row's error then stays below its length
 ONE_PASS_BYTES = 1 << 20  # of screening copy for each thread, when it is used only once
 
 NO_DRIFTS = np.empty(0, np.float32)

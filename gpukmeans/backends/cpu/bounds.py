@@ -33,15 +33,21 @@ def framed(values: HostArray, i: int, j: int, frame: Frame) -> Vec:
 
 
 @inline
-def lower_bound(score: Vec, error: Vec) -> Vec:
-    """`error` is how far the screen's two points can be from the true ones, together."""
-    return simd.minimum(simd.sqrt(simd.maximum(score, ZERO)) * DOWN - error, FAR)
+def lower_bound(score: Vec, floor: float) -> Vec:
+    return simd.minimum(simd.sqrt(simd.maximum(score, ZERO)) * DOWN - floor, FAR)
 
 
 @inline
-def upper_bound(score: Vec, error: Vec, row_norm: Vec, gamma: Vec) -> Vec:
+def upper_bound(score: Vec, floor: float, row_norm: Vec, gamma: float) -> Vec:
     squared = (simd.maximum(score, ZERO) + row_norm * (EIGHT * gamma)) * (ONE + EIGHT * gamma)
-    return (simd.sqrt(squared) + error) * UP
+    return (simd.sqrt(squared) + floor) * UP
+
+
+@inline
+def score_limit(upper: np.float32, floor: np.float32) -> np.float32:
+    """Return the score from which on a center is surely further away than `upper`."""
+    reach = (upper + floor) * (UP * UP)
+    return reach * reach if upper < FAR else INFINITY
 
 
 @inline

@@ -44,6 +44,18 @@ def distance(values: HostArray, i: int, padded: HostArray, center: int) -> float
 
 
 @inline
+def two_nearest(values: HostArray, i: int, padded: HostArray) -> tuple[int, float, float]:
+    """Try every center. Return the nearest, its distance, and the next smallest distance."""
+    label, best, second = 0, np.inf, np.inf
+    for center in range(len(padded)):
+        found = distance(values, i, padded, center)
+        label = center if found < best else label
+        second = simd.minimum(second, simd.maximum(best, found))
+        best = simd.minimum(best, found)
+    return label, best, second
+
+
+@inline
 def eight_distances(values: HostArray, i: int, transposed: HostArray, octet: int) -> Vec:
     """Return the distances from `values[i]` to eight centers."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(0.0, WIDTH)

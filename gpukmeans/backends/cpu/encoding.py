@@ -19,10 +19,10 @@ ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which lands in th
 SMALLEST_STEP = 2.0**-60
 
 # Columns of `Encoded.measures`
-NORM = 0  # (1 - gamma) times the squared norm of the copy
+NORM = 0  # (1 - gamma) times the squared norm
 STEP = 1  # what one unit of the copy is worth
 ERROR = 2  # how far the copy is from the true point, at most
-TOTAL = 3  # the sum of the bytes
+LENGTH = 3  # of both, at most
 
 
 class Encoded(NamedTuple):
@@ -74,7 +74,7 @@ def _encode_floats(
                         floats[row, j + lane] = tail[lane]
             measures[row, NORM] = simd.fold(norm) * (1 - gamma)
             measures[row, STEP] = 1.0
-            measures[row, ERROR] = frame.floor  # gamma covers the rounding to float32
+            measures[row, ERROR] = measures[row, LENGTH] = 0.0  # gamma covers float32
 
 
 @kernel
@@ -102,17 +102,16 @@ def _encode_bytes(
             row = first + i
             step = np.float64(measures[row, STEP])
             per_step = 1 / step
-            norm = error = total = simd.splat(0.0, WIDTH)
+            norm = error = simd.splat(0.0, WIDTH)
             for j in range(0, reader.n_padded, WIDTH):
                 value = simd.load(values, (i, j), WIDTH)
                 shifted = simd.multiply_add(value, per_step, ROUNDER)
-                code = shifted - ROUNDER
-                residual = simd.multiply_add(code, -step, value)
-                norm = simd.multiply_add(code, code, norm)
+                residual = simd.multiply_add(shifted - ROUNDER, -step, value)
+                norm = simd.multiply_add(value, value, norm)
                 error = simd.multiply_add(residual, residual, error)
-                total = total + code
                 low_bits = simd.reinterpret(shifted, np.int64) + offset
                 simd.store(codes, (row, j), simd.convert(low_bits, np.int8))
-            measures[row, NORM] = simd.fold(norm) * step * step * (1 - gamma)
-            measures[row, ERROR] = (np.sqrt(simd.fold(error)) + frame.floor) * (1 + SLACK)
-            measures[row, TOTAL] = simd.fold(total)
+            squared, away = simd.fold(norm), np.sqrt(simd.fold(error))
+            measures[row, NORM] = squared * (1 - gamma)
+            measures[row, ERROR] = away * (1 + SLACK)
+            measures[row, LENGTH] = (np.sqrt(squared) + away) * (1 + SLACK)

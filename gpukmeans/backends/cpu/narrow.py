@@ -24,7 +24,7 @@ from gpukmeans.backends.cpu.bounds import (
     upper_bound,
 )
 from gpukmeans.backends.cpu.compiling import inline, kernel
-from gpukmeans.backends.cpu.distance import distance
+from gpukmeans.backends.cpu.distance import two_nearest
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read, read_range
 from gpukmeans.backends.cpu.target import LANES, STRIP
 from gpukmeans.backends.frame import CLAMP, Frame
@@ -131,7 +131,7 @@ def _assign(
         if len(centers.losses):
             n_active = 0
             for row in range(first, last, LANES):
-                losses = simd.gather(centers.losses, simd.load(labels, row, LANES))
+                losses = simd.gather(centers.losses, simd.load(labels, row, LANES), 0)
                 left = (simd.load(slack, row, LANES) - losses) * DOWN
                 simd.store(slack, row, left)
                 n_active += simd.count(left <= 0)
@@ -228,12 +228,6 @@ def _decide(
 ) -> None:
     read(reader, count)
     for i in range(count):
-        label, best, second = 0, np.inf, np.inf
-        for center in range(len(padded)):
-            found = distance(reader.values, i, padded, center)
-            label = center if found < best else label
-            second = simd.minimum(second, simd.maximum(best, found))
-            best = simd.minimum(best, found)
         row = reader.ids[i]
-        labels[row] = label
+        labels[row], best, second = two_nearest(reader.values, i, padded)
         slack[row] = (exact_bounds(second, frame)[0] - exact_bounds(best, frame)[1]) * DOWN

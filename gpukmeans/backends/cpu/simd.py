@@ -178,18 +178,18 @@ def scratch(typing: Any, dtype: Any, size: Any) -> Typed:
 
 
 @intrinsic
-def gather(typing: Any, array: Any, indices: Any) -> Typed:
-    """Return `array[i]` for each lane i of `indices`."""
+def gather(typing: Any, array: Any, indices: Any, column: Any) -> Typed:
+    """Return `array[i, column]` for each lane i of `indices`; a flat array has only column 0."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = context.get_value_type(signature.return_type)(None)
         for lane in map(I32, range(indices.lanes)):
             index = builder.extract_element(args[1], lane)
-            pointer = element_pointer(context, builder, array, args[0], indices.dtype, index)
-            result = builder.insert_element(result, builder.load(pointer), lane)
+            row = element_pointer(context, builder, array, args[0], indices.dtype, index)
+            result = builder.insert_element(result, builder.load(builder.gep(row, args[2:])), lane)
         return result
 
-    return VectorType(array.dtype, indices.lanes)(array, indices), code
+    return VectorType(array.dtype, indices.lanes)(array, indices, types.intp), code
 
 
 @intrinsic
@@ -319,12 +319,23 @@ def bits(typing: Any, mask: Any) -> Typed:
     return types.int64(mask), code
 
 
-@intrinsic
-def lowest_bit(typing: Any, value: Any) -> Typed:
-    """Return the position of the lowest bit that is set."""
+@literal_intrinsic
+def mask(typing: Any, value: Any, lanes: Any) -> Typed:
+    """Undo `bits`."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
+        narrowed = builder.trunc(args[0], ir.IntType(lanes.literal_value))
+        return builder.bitcast(narrowed, context.get_value_type(signature.return_type))
+
+    return VectorType(types.boolean, lanes.literal_value)(types.int64, lanes), code
+
+
+@intrinsic
+def lowest_bit(typing: Any, value: Any) -> Typed:
+    """Return the position of the lowest bit that is set, or 64."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
 
     return types.int64(types.int64), code
 

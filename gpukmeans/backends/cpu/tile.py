@@ -1,7 +1,8 @@
-"""The inner loop of the wide screen: TILE_ROWS x PANEL dot products, held in registers.
+"""The inner loop of the wide screen: TILE_ROWS x PANEL scores, held in registers.
 
-Rows and centers are both runs of 32-bit words. A word is one float32 or four bytes, so the two
-screens differ in one instruction.
+Rows and centers are both runs of 32-bit words. A word is one float32 or four bytes. Rounding to
+bytes moves a dot product by at most each point's error times the other's length; a score is low
+by that much, and a high score is high by that much. Neither includes the row's norm.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, STEP
 from gpukmeans.backends.cpu.simd import (
     I32,
     I64,
@@ -23,14 +25,22 @@ from gpukmeans.backends.cpu.simd import (
 )
 from gpukmeans.backends.cpu.target import BYTE_DOT, LANES, PANEL, TILE_ROWS
 
+# A panel is [FIRST_WORD + words, PANEL]. Its first lines are the centers' measures, with the
+# factors of a score already in them, and then the values from which their dot products start.
+START, FIRST_WORD = 4, 5
+
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
 
 @intrinsic
-def dot_tile(typing: Any, words: Any, ids: Any, panels: Any, at: Any, out: Any) -> Typed:
-    """Write the dot products of some rows with one panel of centers, as float32.
+def score_tile(
+    typing: Any, words: Any, measures: Any, ids: Any, panels: Any, at: Any, out: Any, extremes: Any
+) -> Typed:
+    """Score some rows against one panel. `at` is (position in `ids`, panel, column of `out`).
 
-    `at` is (position in `ids`, panel, column of `out`). A panel is [1 + words, PANEL]: the value
-    from which each center's sum starts, then the centers' words, transposed.
+    `extremes` is [TILE_ROWS, 2, LANES], flat: each lane's least score and least high score so far.
     """
+    as_bytes = words.dtype != types.float32
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def pointer(argument: int, *indices: Any) -> Any:
@@ -39,36 +49,69 @@ def dot_tile(typing: Any, words: Any, ids: Any, panels: Any, at: Any, out: Any) 
             kind = signature.args[argument]
             return element_pointer(context, builder, kind, args[argument], index_type, index)
 
-        def load_vectors(first: Any) -> list[Any]:
-            pointers = [builder.gep(first, [I64(lane)]) for lane in range(0, PANEL, LANES)]
-            return [builder.load(builder.bitcast(p, vector.as_pointer()), align=4) for p in pointers]
+        def vector_at(first: Any, lane: int, kind: Any = FLOATS) -> Any:
+            return builder.bitcast(builder.gep(first, [I64(lane)]), kind.as_pointer())
 
-        position, panel, column = cgutils.unpack_tuple(builder, args[3])
-        vector = ir.VectorType(context.get_value_type(words.dtype), LANES)
-        floats = ir.VectorType(ir.FloatType(), LANES)
-        step = _add_float_product if words.dtype == types.float32 else _add_byte_products
-        rows = [
-            pointer(0, builder.load(pointer(1, builder.add(position, I64(r)))))
-            for r in range(TILE_ROWS)
-        ]
-        starts = load_vectors(pointer(2, panel))
+        def panel_line(line: Any, kind: Any = FLOATS) -> list[Any]:
+            first = builder.gep(pointer(3, panel), [builder.mul(line, I64(PANEL))])
+            return [builder.load(vector_at(first, lane, kind), align=4) for lane in lanes]
+
+        def broadcast(first: Any, index: Any) -> Any:
+            return repeat(builder, builder.load(builder.gep(first, [index])), LANES)
+
+        def keep_least(lane: int, values: list[Any]) -> None:
+            place = vector_at(args[6], lane)
+            least = builder.load(place, align=4)
+            for value in values:
+                least = builder.select(builder.fcmp_ordered("<", least, value), least, value)
+            builder.store(least, place, align=4)
+
+        position, panel, column = cgutils.unpack_tuple(builder, args[4])
+        lanes = range(0, PANEL, LANES)
+        word_vector = ir.VectorType(context.get_value_type(words.dtype), LANES)
+        add_products = _add_byte_products if as_bytes else _add_float_product
+        places = [builder.add(position, I64(r)) for r in range(TILE_ROWS)]
+        rows = [builder.zext(builder.load(pointer(2, place)), I64) for place in places]
+        row_words = [pointer(0, row) for row in rows]
+        starts = panel_line(I64(START), word_vector)
         sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
 
         shape = context.make_array(words)(context, builder, args[0]).shape
         with cgutils.for_range(builder, builder.extract_value(shape, 1)) as loop:
-            centers = load_vectors(pointer(2, panel, builder.add(loop.index, I64(1))))
-            for row, row_sums in zip(rows, sums, strict=True):
-                word = repeat(builder, builder.load(builder.gep(row, [loop.index])), LANES)
+            centers = panel_line(builder.add(loop.index, I64(FIRST_WORD)), word_vector)
+            for first, row_sums in zip(row_words, sums, strict=True):
+                word = broadcast(first, loop.index)
                 for center, total in zip(centers, row_sums, strict=True):
-                    builder.store(step(builder, builder.load(total), word, center), total)
+                    builder.store(add_products(builder, builder.load(total), word, center), total)
 
-        for r, row_sums in enumerate(sums):
-            for v, total in enumerate(map(builder.load, row_sums)):
-                target = pointer(4, I64(r), builder.add(column, I64(v * LANES)))
-                value = total if vector == floats else builder.sitofp(total, floats)
-                builder.store(value, builder.bitcast(target, floats.as_pointer()), align=4)
+        of_centers = {name: panel_line(I64(name)) for name in (NORM, STEP, LENGTH, ERROR)}
+        for r, row in enumerate(rows):
+            of_row = {name: broadcast(pointer(1, row), I64(name)) for name in of_centers}
+            lows, highs = [], []
+            for v, lane in enumerate(lanes):
+                of_center = {name: line[v] for name, line in of_centers.items()}
+                finish = _byte_scores if as_bytes else _float_scores
+                low, high = finish(builder, builder.load(sums[r][v]), of_row, of_center)
+                builder.store(low, vector_at(pointer(5, I64(r), column), lane), align=4)
+                lows.append(low)
+                highs.append(high)
+            keep_least(2 * LANES * r, lows)
+            keep_least(2 * LANES * r + LANES, highs)
 
-    return types.void(words, ids, panels, at, out), code
+    return types.void(words, measures, ids, panels, at, out, extremes), code
+
+
+def _float_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
+    score = _add_float_product(builder, center[NORM], dots, center[STEP])
+    return score, score
+
+
+def _byte_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
+    scaled = builder.fmul(builder.sitofp(dots, FLOATS), center[STEP])
+    middle = _add_float_product(builder, center[NORM], scaled, row[STEP])
+    spread = builder.fmul(row[LENGTH], center[ERROR])
+    spread = _add_float_product(builder, spread, row[ERROR], center[LENGTH])
+    return builder.fsub(middle, spread), builder.fadd(middle, spread)
 
 
 def _add_float_product(builder: Any, total: Any, row: Any, centers: Any) -> Any:

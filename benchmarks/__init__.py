@@ -1,0 +1,1 @@
+"""Races against other libraries. docs/benchmarks.md has the method and the figures."""
