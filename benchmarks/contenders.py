@@ -82,7 +82,8 @@ def _peak_bytes(fit: Callable[[], int]) -> int:
 
 def main(name: str, workload: str, n_threads: int, repeats: int) -> None:
     X, init = WORKLOADS[workload].load()
-    CONTENDERS[name](X[:40_000].copy(), init.copy(), n_threads)  # imports, compiles, starts threads
+    for _ in range(3):  # imports, compiles and starts threads
+        CONTENDERS[name](X[: len(X) // 20].copy(), init.copy(), n_threads)
     seconds = []
     for _ in range(repeats):
         fit = partial(CONTENDERS[name], X, init.copy(), n_threads)

@@ -88,6 +88,9 @@ class Backend(Protocol):
     def active(self) -> AbstractContextManager[object]:
         """Return the context within which the other operations may be called."""
 
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Allocate an array, aligned as this backend likes it."""
+
     def from_host(self, array: Array) -> Array:
         """Return the array on this backend; it may be there already."""
 

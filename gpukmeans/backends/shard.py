@@ -45,7 +45,7 @@ class Shard:
         xp, span = backend.xp, sum_span(rows, weights)
         n_columns = (self.n_features // SUM_COLUMNS_STEP + 1) * SUM_COLUMNS_STEP
         self._sums = ClusterSums(
-            limbs=xp.empty((n_clusters, len(span), n_columns), np.int64),
+            limbs=backend.empty((n_clusters, len(span), n_columns), np.int64),
             first_limb=span.start,
             labels=xp.empty(self.n_rows, np.int32),
             moved=xp.zeros(1, np.int64),

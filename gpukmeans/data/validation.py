@@ -13,6 +13,7 @@ from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
+HEAVIEST_WEIGHT = 1e200
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
@@ -38,11 +39,12 @@ def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
     weights = np.array(_converted(sample_weight, "sample_weight", ensure_2d=False), np.float64)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
-    is_valid = np.isfinite(weights) & (weights >= 0)
+    is_valid = (weights >= 0) & (weights <= HEAVIEST_WEIGHT)
     if not is_valid.all():
         row = int(is_valid.argmin())
         raise ValueError(
-            f"sample_weight must be finite and not negative; got {weights[row]} for row {row}."
+            f"sample_weight must be between 0 and {HEAVIEST_WEIGHT:g}; "
+            f"got {weights[row]} for row {row}."
         )
     if not weights.any():
         raise ValueError("sample_weight is zero for every row; at least one must be positive.")
@@ -52,10 +54,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
 def magnitude_limit(n_features: int, n_rows: int = 1, weights: HostArray | None = None) -> float:
     """Return the magnitude up to which distances, and their weighted sum, fit in float64."""
     heaviest = 1.0 if weights is None else max(float(weights.max()), 1.0)
-    limit = math.sqrt(sys.float_info.max / heaviest / (8 * n_features * n_rows))
-    if limit < 1:
-        raise ValueError(f"sample_weight holds {heaviest:g}, so that sums would overflow float64.")
-    return limit
+    return math.sqrt(sys.float_info.max / heaviest / (8 * n_features * n_rows))
 
 
 def load_checked(backend: Backend, matrix: Array, limit: float, name: str, first: int = 0) -> Rows:

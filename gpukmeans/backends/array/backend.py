@@ -36,6 +36,9 @@ class ArrayBackend:
     def active(self) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.empty(shape, dtype)
+
     def from_host(self, array: Array) -> Array:
         return array
 

@@ -16,8 +16,8 @@ from gpukmeans.backends.protocol import HostArray, Rows
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
 
-MOST_NARROW_WORK = 4096  # k (d + 5)
-FEWEST_BYTE_FEATURES = 32
+MOST_NARROW_WORK = 8192  # k (d + 5)
+FEWEST_BYTE_FEATURES = 40
 MOST_BYTE_FEATURES = 1 << 14  # a row's error then stays below its length
 ONE_PASS_BYTES = 1 << 20  # of screening copy for each thread, when it is used only once
 

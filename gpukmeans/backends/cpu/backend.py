@@ -35,6 +35,9 @@ class CpuBackend(ArrayBackend):
         length = threads.chunk_length(count, cost, self.n_threads, multiple)
         return threads.spread(work, count, length, self.n_threads)
 
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
+        return aligned_empty(shape, dtype)
+
     def load(self, values: HostArray) -> Rows:
         parts = [values]
         if values.flags.forc:  # the shape does not matter here, and long rows are read faster

@@ -123,7 +123,7 @@ def _assign(
     new_labels, new_slack = simd.scratch(np.int32, STRIP), simd.scratch(np.float32, STRIP)
     # Collecting a row into a strip costs about d, and scoring it about k (d + 5) / 2 LANES.
     scoring = n_clusters * (n_features + 5) / (2 * LANES)
-    collect_below = BLOCK * scoring / (scoring + 2 * n_features + 6)
+    collect_below = BLOCK * scoring / (scoring + 3 * n_features + 12)
 
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
@@ -154,6 +154,8 @@ def _assign(
             else:
                 for j in range(n_features):
                     simd.store(strip, j * STRIP, simd.load(strips, (row // STRIP, j), STRIP))
+                    for lane in range(0, STRIP, 16):
+                        simd.prefetch(simd.address(strips, (row // STRIP + 2, j, lane)))
             found, left = _score(strip, n_features, centers, floor)
             simd.store(new_labels, 0, found)
             simd.store(new_slack, 0, left)

@@ -22,8 +22,8 @@ from gpukmeans.backends.protocol import HostArray
 WIDTH = 8  # float64 lanes in a vector, which are also the lanes of the canonical distance
 CACHE_LINE = 64
 BATCH_VALUES = 2048  # keeps a batch in the first-level cache
-FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 8, 128
-PREFETCH_ROWS = 4
+FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 4, 128
+PREFETCH_LINES = 48  # about as many as a core can wait for at once
 
 
 class Reader(NamedTuple):
@@ -80,9 +80,9 @@ def read(reader: Reader, count: int) -> None:
             reader.row_stride,
             reader.column_stride,
             reader.n_features,
-            np.int64(reader.ids.ctypes.data),
+            simd.address(reader.ids, 0),
             count,
-            np.int64(reader.values.ctypes.data),
+            simd.address(reader.values, 0),
             reader.values.shape[1],
         ),
     )
@@ -105,11 +105,18 @@ def _row_copier(dtype: np.dtype[Any]) -> Any:
         values: Any,
         width: int,
     ) -> None:
+        row_bytes = n_features * size if column_stride == size else 0
+        lead = 1 + PREFETCH_LINES * CACHE_LINE // (row_bytes + CACHE_LINE)
+        is_run = count > 0 and ids[count - 1] - ids[0] == count - 1  # the processor foresees those
+        n_fetched = count if is_run else 0
         for i in range(count):
+            while n_fetched < min(i + lead + 1, count):
+                first = address + ids[n_fetched] * row_stride
+                for line in range(first & -CACHE_LINE, first + row_bytes, CACHE_LINE):
+                    simd.prefetch(line)
+                n_fetched += 1
             row = address + ids[i] * row_stride
-            ahead = address + ids[min(i + PREFETCH_ROWS, count - 1)] * row_stride
             for j in range(0, n_features, WIDTH):
-                _prefetch(ahead + j * column_stride)
                 if column_stride != size:
                     first = row + j * column_stride
                     raw = _load_strided(first, column_stride, n_features - j, stored, WIDTH)
@@ -190,15 +197,6 @@ def _load_strided(typing: Any, address: Any, step: Any, count: Any, dtype: Any, 
         return builder.select(_first_lanes(builder, args[2], vector.count), result, vector(None))
 
     return VectorType(dtype.dtype, lanes.literal_value)(address, step, count, dtype, lanes), code
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Typed:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], I32.as_pointer())
-        simd.call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
-
-    return types.void(address), code
 
 
 @intrinsic

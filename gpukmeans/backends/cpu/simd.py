@@ -348,3 +348,23 @@ def count(typing: Any, mask: Any) -> Typed:
         return builder.zext(builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes))), I64)
 
     return types.int64(mask), code
+
+
+@intrinsic
+def address(typing: Any, array: Any, index: Any) -> Typed:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = element_pointer(context, builder, array, args[0], index, args[1])
+        return builder.ptrtoint(pointer, I64)
+
+    return types.int64(array, index), code
+
+
+@intrinsic
+def prefetch(typing: Any, location: Any) -> Typed:
+    """Start reading the cache line at an address, which need not be valid."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], I32.as_pointer())
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
+
+    return types.void(types.int64), code

@@ -6,13 +6,13 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
 from gpukmeans.backends.cpu.simd import Vec
-from gpukmeans.backends.cpu.target import LANES
 from gpukmeans.backends.limbs import DIGIT_MASK, LIMB_BITS, LOWEST_BIT
 from gpukmeans.backends.protocol import HostArray
 
 MAGNITUDE_BITS = (1 << 63) - 1
 FRACTION_BITS = (1 << 52) - 1
 INFINITY_BITS = 0x7FF << 52
+SCAN_ROWS, SCAN_LANES = 4096, 64
 UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
 
 
@@ -43,28 +43,33 @@ def move_rows(
 ) -> int:
     """Move rows from their old clusters to their new. Return how many entered the range."""
     low, high = clusters
-    count = n_entered = 0
-    for first in range(start, stop, LANES):
-        if first + LANES <= stop:
-            changed = simd.bits(simd.load(old, first, LANES) != simd.load(new, first, LANES))
-        else:
-            changed = 0
-            for lane in range(stop - first):
-                changed |= np.int64(old[first + lane] != new[first + lane]) << lane
-        is_last = first + LANES >= stop
-        while changed or (is_last and count):
-            if changed:
-                row = first + simd.lowest_bit(changed)
+    changed_rows = simd.scratch(np.int64, SCAN_ROWS)
+    n_entered = 0
+    for block in range(start, stop, SCAN_ROWS):
+        end, n_changed = min(block + SCAN_ROWS, stop), 0
+        whole = end - (end - block) % SCAN_LANES
+        for first in range(block, whole, SCAN_LANES):
+            differs = simd.load(old, first, SCAN_LANES) != simd.load(new, first, SCAN_LANES)
+            changed = simd.bits(differs)
+            while changed:
+                changed_rows[n_changed] = first + simd.lowest_bit(changed)
                 changed &= changed - 1
+                n_changed += 1
+        for row in range(whole, end):
+            changed_rows[n_changed] = row
+            n_changed += old[row] != new[row]
+
+        at = 0
+        while at < n_changed:
+            count = 0
+            while at < n_changed and count < len(reader.ids):
+                row = reader.ids[np.uint32(count)] = np.uint32(changed_rows[at])
                 counts = len(weights) == 0 or weights[row] > 0
                 enters = counts & (low <= new[row]) & (new[row] < high)
-                leaves = counts & (low <= old[row]) & (old[row] < high)
-                reader.ids[count] = row
-                count += enters | leaves
+                count += enters | (counts & (low <= old[row]) & (old[row] < high))
                 n_entered += enters
-            if count == len(reader.ids) or (is_last and not changed):
-                _move_batch(reader, count, weights, old, new, low, high, first_limb, limbs)
-                count = 0
+                at += 1
+            _move_batch(reader, count, weights, old, new, low, high, first_limb, limbs)
     return n_entered
 
 
@@ -83,20 +88,21 @@ def _move_batch(
     read(reader, count)
     for i in range(count):
         reader.values[i, reader.n_features] = 1.0  # the weight is summed as one more column
-    for i in range(count):
-        row = reader.ids[i]
-        weight = weights[row] if len(weights) else 1.0
-        source, target = np.int64(old[row]), np.int64(new[row])
-        for j in range(0, limbs.shape[2], WIDTH):
-            bits = simd.reinterpret(simd.load(reader.values, (i, j), WIDTH) * weight, np.int64)
-            sign, exponent = bits >> 63, (bits >> 52) & 0x7FF
-            significand = (bits & FRACTION_BITS) | (simd.minimum(exponent, 1) << 52)
-            shift = simd.maximum(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT + LIMB_BITS * first_limb)
-            for limb in range(limbs.shape[1]):
-                up = significand << (simd.minimum(shift, 63) & 63)
-                down = significand >> (simd.minimum(0 - shift, 63) & 63)
-                digit = ((simd.where(shift >= 0, up, down) & DIGIT_MASK) ^ sign) - sign
-                shift = shift - LIMB_BITS
+    for limb in range(limbs.shape[1] - 1, -1, -1):
+        # Adding `rounder` leaves the nearest multiple of the limb's unit in the lowest bits.
+        position = LOWEST_BIT + LIMB_BITS * (first_limb + limb)
+        finest = max(position, 1 - UNIT_EXPONENT)
+        rounder_bits = simd.splat((finest + UNIT_EXPONENT) << 52 | 1 << 51, WIDTH)
+        rounder = simd.reinterpret(rounder_bits, np.float64)
+        for i in range(count):
+            row = np.uint32(reader.ids[i])
+            weight = weights[row] if len(weights) and limb == limbs.shape[1] - 1 else 1.0
+            source, target = np.int64(old[row]), np.int64(new[row])
+            for j in range(0, limbs.shape[2], WIDTH):
+                term = simd.load(reader.values, (i, j), WIDTH) * weight
+                rounded = term + rounder
+                simd.store(reader.values, (i, j), term - (rounded - rounder))
+                digit = (simd.reinterpret(rounded, np.int64) - rounder_bits) << (finest - position)
                 if low <= target < high:
                     cell = (target, limb, j)
                     simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) + digit)

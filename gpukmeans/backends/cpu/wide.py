@@ -103,7 +103,6 @@ class WideScreen:
         room = min(self.block_rows * max(32, len(self.order) // 8), MOST_CANDIDATES)
         block = allocate_block(self.block_rows, room + 2 * self.group_size, self.group_size)
         n_scored, n_exact = wide_kernel.assign(reader, start, stop, self.frame, rows, centers, block)
-        STATS.append((n_scored, n_exact))
         return float(EXACT_COST * n_exact - 3 * n_scored) if self.as_bytes else 0.0
 
     def _movers(self, members: HostArray, drifts: HostArray) -> tuple[HostArray, ...]:
@@ -134,4 +133,3 @@ class WideScreen:
         return panels
 
 
-STATS = []

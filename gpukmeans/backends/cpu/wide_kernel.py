@@ -11,7 +11,7 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import DOWN, INFINITY, UP, lower_bound, score_limit, upper_bound
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.encoding import NORM
-from gpukmeans.backends.cpu.reading import Reader
+from gpukmeans.backends.cpu.reading import CACHE_LINE, Reader
 from gpukmeans.backends.cpu.target import LANES, PANEL, TILE_ROWS
 from gpukmeans.backends.cpu.tile import score_tile
 from gpukmeans.backends.cpu.wide_decision import decide
@@ -24,6 +24,7 @@ OWN_GROUP = 1  # tightens the upper bound
 OTHER_GROUPS = 2  # those that the bounds then leave open
 
 UNROLLED_CANDIDATES = 3
+PREFETCHED_LINES = 5
 EXTREMES = 2 * LANES * TILE_ROWS
 
 
@@ -64,7 +65,8 @@ def assign(
                     if turn == MOVERS:
                         _spare_drifts(at, count, width, rows, centers, block)
                     else:
-                        n_listed = _sift(at, count, group, n_listed, extremes, rows, centers, block)
+                        near = _find_near(at, count, group, extremes, rows, centers, block)
+                        n_listed = _list(at, near, group, n_listed, reader, rows, centers, block)
         n_exact += decide(reader, frame, size, n_listed, rows, centers, block)
     return n_scored, n_exact
 
@@ -87,7 +89,10 @@ def _collect(
         rows.upper[row] = upper
         simd.store(rows.lower, row, lower)
         block.rows[i], block.own[i] = row, own
-        size += simd.bits(lower <= upper) & in_use != 0
+        in_doubt = simd.bits(lower <= upper) & in_use != 0
+        words = simd.address(rows.words, row if in_doubt else block.rows[0])
+        _prefetch(words, 4 * rows.words.shape[1])
+        size += in_doubt
         start += 1
     return start, size
 
@@ -142,17 +147,16 @@ def _spare_drifts(
 
 
 @inline
-def _sift(
+def _find_near(
     at: int,
     count: int,
     group: int,
-    n_listed: int,
     extremes: simd.Vec,
     rows: WideRows,
     centers: WideCenters,
     block: Block,
 ) -> int:
-    """List a tile's candidates in one group, and note each row's least other score."""
+    """Note each row's least score in a group. Return a bit for each row with a candidate there."""
     near_rows = 0
     for r in range(count):
         i, row = block.queue[np.uint32(at + r)], block.queued_rows[np.uint32(at + r)]
@@ -169,7 +173,21 @@ def _sift(
         high = simd.least(simd.load(extremes, 2 * LANES * r + LANES, LANES)) + norm
         upper = simd.minimum(upper_bound(high, centers.floor, norm, centers.gamma), rows.upper[row])
         rows.upper[row], block.limits[i] = upper, score_limit(upper, centers.floor)
+    return near_rows
 
+
+@inline
+def _list(
+    at: int,
+    near_rows: int,
+    group: int,
+    n_listed: int,
+    reader: Reader,
+    rows: WideRows,
+    centers: WideCenters,
+    block: Block,
+) -> int:
+    """Add these rows' candidates to the list, and note each row's least other score."""
     while near_rows:
         r = np.uint32(simd.lowest_bit(near_rows))
         near_rows &= near_rows - 1
@@ -178,7 +196,7 @@ def _sift(
         if n_listed + centers.group_size + UNROLLED_CANDIDATES > len(block.slots):
             block.survivors[i] = len(block.slots)  # every center will be tried
             continue
-        rest = simd.splat(INFINITY, PANEL)
+        rest, n_before = simd.splat(INFINITY, PANEL), n_listed
         for first in range(0, centers.group_size, MASK_BITS):
             near = 0
             for j in range(first, min(first + MASK_BITS, centers.group_size), PANEL):
@@ -193,4 +211,14 @@ def _sift(
                     n_listed += near != 0
                     near &= near - 1
         block.least[i, group] = simd.least(rest)
+        # With a second candidate the row itself will probably be needed.
+        is_open = (n_listed - n_before > 1) | (block.own[i] >> group != 1)
+        source = reader.address + reader.row_stride * (row if is_open else block.rows[0])
+        _prefetch(source, reader.n_features * reader.column_stride)
     return n_listed
+
+
+@inline
+def _prefetch(address: int, size: int) -> None:
+    for line in range(PREFETCHED_LINES):
+        simd.prefetch(address + min(CACHE_LINE * line, size - 1))
