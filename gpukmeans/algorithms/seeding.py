@@ -64,7 +64,7 @@ def _draw_distinct(shard: Shard, count: int, random_state: np.random.RandomState
         else:
             weights = shard.host_weights.copy()
             weights[chosen] = 0
-            total = float(shard.backend.total(shard.backend.from_host(weights)))
+            total = float(shard.backend.total(shard.backend.put(weights)))
             ends = (weights * _ticket_rate(total)).astype(np.int64).cumsum()
             if ends[-1] == 0:
                 break

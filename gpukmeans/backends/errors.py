@@ -3,3 +3,11 @@
 
 class DeviceError(RuntimeError):
     """The requested device cannot be used. The message says why and what to do."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The job does not fit on the GPU."""
+
+
+class MiscompileError(DeviceError):
+    """Compiled kernels got a known answer wrong."""

@@ -18,12 +18,27 @@ UNIT_ROUNDOFF = 2.0**-24
 # Bounds are widened by this share, for their own rounding and that of the canonical distance.
 SLACK = 2.0**-20
 SAMPLE_ROWS = 255
+MOST_SCREENED_CLUSTERS = 2_000_000  # the GPU numbers their tiles in 15 bits
+MOST_GAMMA = 1 / 16  # the bounds assume no more
 
 
 class Frame(NamedTuple):
     offset: HostArray
     scale: float  # a power of two
     floor: float  # what underflow can add to or take from a distance, before squaring
+
+
+def gamma_of(n_terms: int) -> float:
+    """Return the share of |x|² + |c|² that exceeds all float32 rounding in a score.
+
+    Each term may lose two units of roundoff twice, as when a tensor core truncates.
+    """
+    return (4 * n_terms + 64) * UNIT_ROUNDOFF
+
+
+def can_screen(n_features: int, n_clusters: int) -> bool:
+    """With some 260,000 columns, float32 rounding leaves a screen little to rule out."""
+    return gamma_of(n_features) < MOST_GAMMA and n_clusters <= MOST_SCREENED_CLUSTERS
 
 
 def sample_indices(n_rows: int) -> HostArray:

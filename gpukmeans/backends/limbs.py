@@ -20,7 +20,12 @@ DIGIT_MASK = (1 << LIMB_BITS) - 1
 LOWEST_BIT = -1080
 # Enough for any float64, with room to write three digits at the top.
 ALL_LIMBS = 68
-MAX_ROWS = 2**31 - 1
+MAX_ROWS = 2**31 - 2**16  # also leaves kernels room to count a last tile in 32 bits
+
+# The layout of a float64
+MAGNITUDE_BITS = (1 << 63) - 1
+FRACTION_BITS = (1 << 52) - 1
+UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
 
 _PRECISION = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 

@@ -34,7 +34,7 @@ class ClusterSums:
     limbs: Array  # int64 [k, limbs, more than d]: the sums of w·x, then the sum of w
     first_limb: int
     labels: Array  # the cluster in which each row is counted
-    moved: Array  # int64 [1]: rows of positive weight that the last reduction moved
+    moved: Array  # int64 [1]: rows of positive weight that were moved, for the next means
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class Backend(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Allocate an array, aligned as this backend likes it."""
 
-    def from_host(self, array: Array) -> Array:
-        """Return the array on this backend; it may be there already."""
+    def put(self, array: Array) -> Array:
+        """Return the array on this backend; it may be anywhere, also here already."""
 
     def to_host(self, array: Array) -> HostArray: ...
 

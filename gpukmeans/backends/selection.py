@@ -2,68 +2,85 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 import joblib
 
 from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.cuda.discovery import open_backend
 from gpukmeans.backends.errors import DeviceError
-from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.protocol import Array, Backend
 
 # A process stays on plain NumPy until its jobs add up to about what loading the kernels costs.
 PLAIN_SECONDS = 0.4
 # Smaller jobs end on the CPU before a GPU has woken up.
-FEWEST_GPU_PRODUCTS = 2e9
-MOST_TUNED_FEATURES = 1 << 18  # with more, float32 rounding leaves a screen nothing to rule out
+FEWEST_GPU_PRODUCTS = 1e10
+# Below that many products for each value, the CPU is done by the time the rows are uploaded.
+FEWEST_GPU_PRODUCTS_PER_VALUE = 128
+WORKSPACE_BYTES = 1 << 28
 
 _plain_seconds_spent = 0.0
 
 
 @dataclass(frozen=True)
 class Job:
-    """The size of a job, with the passes over the rows that it is expected to make."""
+    """Some rows, and the passes over them that a job is expected to make."""
 
-    n_rows: int
-    n_features: int
+    matrix: Array
     n_clusters: int
     n_passes: int = 1
-    gpu: int | None = None  # where the rows already are
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU on which the rows already are."""
+        number: int | None = getattr(self.matrix.device, "id", None)
+        return number
 
     @property
     def n_products(self) -> int:
-        return self.n_rows * self.n_features * self.n_clusters * self.n_passes
+        return int(self.matrix.size) * self.n_clusters * self.n_passes
+
+    @property
+    def repays_upload(self) -> bool:
+        return self.n_products >= max(
+            FEWEST_GPU_PRODUCTS, FEWEST_GPU_PRODUCTS_PER_VALUE * int(self.matrix.size)
+        )
+
+    @property
+    def gpu_bytes(self) -> int:
+        """The most that the job allocates on a GPU. A single pass goes a chunk at a time."""
+        n_rows, n_features = self.matrix.shape
+        upload = self.matrix.nbytes if self.gpu is None else 0
+        resident = upload + n_rows * (4 * n_features + 128) if self.n_passes > 1 else 0
+        return int(resident + 64 * self.n_clusters * n_features + 2 * WORKSPACE_BYTES)
 
     @property
     def plain_seconds(self) -> float:
-        per_pass = 3e-4 + 2e-6 * self.n_features + 1e-8 * self.n_rows * (self.n_features + 4)
-        return self.n_passes * per_pass + 2e-9 * self.n_products
+        n_rows, n_features = self.matrix.shape
+        per_pass = 1e-4 + 2e-6 * n_features + 1e-8 * n_rows * (n_features + 4)
+        return float(self.n_passes * per_pass + 2e-9 * self.n_products)
 
 
 def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None
     if match is None:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}.")
-    if device == "auto" and (job.gpu is not None or job.n_products >= FEWEST_GPU_PRODUCTS):
-        try:
-            return gpu_backend(job.gpu)
-        except DeviceError:
-            pass
-    elif device not in ("auto", "cpu"):
-        return gpu_backend(job.gpu if match[1] is None else int(match[1]))
-    return cpu_backend(n_threads, job)
-
-
-def gpu_backend(index: int | None) -> Backend:
-    from gpukmeans.backends.cuda.discovery import open_backend
-
-    return open_backend(index)
+    if device == "auto" and (job.gpu is not None or job.repays_upload):
+        with suppress(DeviceError):
+            backend = open_backend(job.gpu)
+            if backend.has_room(job.gpu_bytes):
+                return backend
+    if device in ("auto", "cpu"):
+        return cpu_backend(n_threads, job)
+    return open_backend(job.gpu if match[1] is None else int(match[1]))
 
 
 def cpu_backend(n_threads: int | None, job: Job) -> Backend:
     global _plain_seconds_spent
     _plain_seconds_spent += job.plain_seconds
-    if _plain_seconds_spent < PLAIN_SECONDS or job.n_features > MOST_TUNED_FEATURES:
+    if _plain_seconds_spent < PLAIN_SECONDS:
         return ArrayBackend()
     from gpukmeans.backends.cpu.backend import CpuBackend
 

@@ -101,7 +101,7 @@ class Shard:
 
     def take(self, indices: Array) -> Array:
         """Return some rows as centers."""
-        return self.backend.take(self.rows, self.backend.from_host(indices))
+        return self.backend.take(self.rows, self.backend.put(indices))
 
     def lottery(self, first_center: Array) -> Lottery:
         return self.backend.lottery(self.rows, self._weights, first_center)

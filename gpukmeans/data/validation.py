@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.limbs import MAX_ROWS
 from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
+from gpukmeans.data import tensors
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
@@ -18,16 +19,12 @@ HEAVIEST_WEIGHT = 1e200
 
 def as_matrix(X: Any, name: str = "X") -> Array:
     """Return a two-dimensional array, without a copy where possible. Values are not checked."""
+    X = tensors.unwrap(X)
     if not _is_readable(X):
         X = _converted(X, name, ensure_2d=True)
     if len(X) > MAX_ROWS:
         raise ValueError(f"{name} has {len(X):,} rows; the limit is {MAX_ROWS:,}.")
     return X
-
-
-def output_dtype(matrix: Array) -> np.dtype[Any]:
-    """As in scikit-learn, float32 stays float32 and everything else gives float64."""
-    return np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
@@ -66,7 +63,7 @@ def load_checked(backend: Backend, matrix: Array, limit: float, name: str, first
     if rows.largest <= limit:
         return rows
     for chunk in row_chunks(*matrix.shape, 1 << 20):
-        values = backend.to_host(backend.take(rows, np.arange(chunk.start, chunk.stop)))
+        values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
             place = f"at row {first + chunk.start + row}, column {column}"
             raise ValueError(_describe(name, float(values[row, column]), place, limit))
@@ -86,7 +83,7 @@ def _describe(name: str, value: float, place: str, limit: float) -> str:
 
 def _is_readable(X: Any) -> bool:
     return (
-        type(X) is np.ndarray
+        (type(X) is np.ndarray or tensors.library_of(X) == "cupy")
         and X.ndim == 2
         and X.size > 0
         and (X.dtype in READABLE_DTYPES or X.dtype.name == "bfloat16")
@@ -94,6 +91,7 @@ def _is_readable(X: Any) -> bool:
 
 
 def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
+    data = tensors.to_host(data)
     if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
         data = np.ma.array(data)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):

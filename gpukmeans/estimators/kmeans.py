@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -20,15 +21,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpukmeans.algorithms.lloyd import Clustering, lloyd
 from gpukmeans.algorithms.seeding import kmeans_plusplus, random_rows
 from gpukmeans.backends import selection
+from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.shard import Shard
+from gpukmeans.data import tensors
 from gpukmeans.data.validation import (
     as_matrix,
     as_weights,
     load_checked,
     magnitude_limit,
-    output_dtype,
 )
 from gpukmeans.estimators.query import Query
 
@@ -140,7 +143,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_runs = self._count_runs()
 
         n_passes = n_runs * min(int(self.max_iter) + 1, TYPICAL_PASSES)
-        job = selection.Job(n_rows, n_features, n_clusters, n_passes)
+        job = selection.Job(matrix, n_clusters, n_passes)
         backend = selection.select_backend(self.device, self.n_threads, job)
         with backend.active():
             rows = load_checked(backend, matrix, limit, "X")
@@ -148,7 +151,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             best = min(self._runs(shard, n_runs, limit), key=lambda run: run.inertia)
             centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
             sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=n_clusters))
-            labels = backend.to_host(best.labels)
+            labels = tensors.like(X, best.labels)
 
         if (n_used := np.count_nonzero(sizes)) < n_clusters and self.empty_cluster == "relocate":
             warnings.warn(
@@ -192,6 +195,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Return minus the inertia of X against the fitted centers."""
         return -self._query(X).inertia(sample_weight)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only NumPy arrays, so that it opens where there is no GPU."""
+        return {name: tensors.to_host(value) for name, value in super().__getstate__().items()}
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -208,7 +215,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self)
         matrix = as_matrix(X)
         validate_data(self, X, skip_check_array=True, reset=False)
-        return Query(matrix, self.cluster_centers_, self.device, self.n_threads)
+        query = partial(Query, X, matrix, self.cluster_centers_, n_threads=self.n_threads)
+        try:
+            return query(device=self.device)
+        except DeviceError:
+            if getattr(self, "device_", "cpu") == "cpu":
+                raise
+            return query(device="auto")  # fitted on a GPU, and loaded where that one is absent
 
     def _count_runs(self) -> int:
         if callable(self.init) or isinstance(self.init, str):
@@ -252,7 +265,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if callable(given):  # it gets a copy, which it is free to change
             X = shard.backend.to_host(shard.rows.values).astype(shard.center_dtype, order="C")
             given = given(X, shard.n_clusters, random_state=random_state)
-        return shard.backend.from_host(_checked_centers(as_matrix(given, "init"), shard, limit))
+        centers = tensors.to_host(as_matrix(given, "init"))
+        return shard.backend.put(_checked_centers(centers, shard, limit))
 
 
 def _checked_centers(centers: HostArray, shard: Shard, limit: float) -> HostArray:

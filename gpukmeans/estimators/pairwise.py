@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpukmeans.backends.protocol import Array
+from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_matrix
 from gpukmeans.estimators.query import Query
 
@@ -15,4 +16,4 @@ def pairwise_distances(X: Any, Y: Any = None, *, device: str = "auto") -> Array:
     """
     matrix = as_matrix(X)
     others, name = (matrix, "X") if Y is None else (as_matrix(Y, "Y"), "Y")
-    return Query(matrix, others, device, None, name).distance_matrix()
+    return Query(X, matrix, tensors.to_host(others), device, None, name).distance_matrix()

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.arithmetic import narrow
+from gpukmeans.backends.array.arithmetic import narrow, output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.protocol import Array, HostArray, Rows
-from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit, output_dtype
+from gpukmeans.data import tensors
+from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
 
 CHUNK_BYTES = 1 << 27
 
@@ -21,13 +22,14 @@ class Query:
 
     def __init__(
         self,
+        original: Any,
         matrix: Array,
         centers: HostArray,
         device: str,
         n_threads: int | None,
         centers_name: str = "cluster_centers_",
     ) -> None:
-        self.matrix = matrix
+        self.original, self.matrix = original, matrix
         self.n_rows, self.n_features = matrix.shape
         if centers.shape[1] != self.n_features:
             raise ValueError(
@@ -37,8 +39,8 @@ class Query:
         load_checked(ArrayBackend(), centers, self.limit, centers_name)
         self.centers = centers.astype(np.float64, order="C")
         self.dtype = np.result_type(output_dtype(matrix), output_dtype(centers))
-        job = selection.Job(self.n_rows, self.n_features, len(centers))
-        self.backend = selection.select_backend(device, n_threads, job)
+        self.job = selection.Job(matrix, len(centers))
+        self.backend = selection.select_backend(device, n_threads, self.job)
 
     def labels(self) -> Array:
         return self._collect(lambda rows, centers: [self.backend.nearest(rows, centers)])[0]
@@ -66,10 +68,10 @@ class Query:
         load_checked(ArrayBackend(), self.centers, limit, "cluster_centers_")
         total = Fraction()
         with backend.active():
-            centers = backend.from_host(self.centers)
+            centers = backend.put(self.centers)
             for chunk, rows in self._chunks(limit, result_bytes=0):
                 distances = backend.label_distances(rows, centers, backend.nearest(rows, centers))
-                chunk_weights = None if weights is None else backend.from_host(weights[chunk])
+                chunk_weights = None if weights is None else backend.put(weights[chunk])
                 total += backend.total(distances, chunk_weights)
         return float(total)
 
@@ -81,16 +83,18 @@ class Query:
     def _collect(
         self, compute: Callable[[Rows, Array], list[Array]], result_bytes: int = 0
     ) -> list[Array]:
-        """Join the per-row results of all chunks."""
+        """Join the per-row results of all chunks, where the rows are and in their array type."""
         backend = self.backend
-        results: list[Array] = []
+        stay = backend.device == f"cuda:{self.job.gpu}"
+        xp, results = backend.xp if stay else np, []
         with backend.active():
-            centers = backend.from_host(self.centers)
+            centers = backend.put(self.centers)
             for chunk, rows in self._chunks(self.limit, result_bytes):
-                parts = [backend.to_host(part) for part in compute(rows, centers)]
+                parts = [part if stay else backend.to_host(part) for part in compute(rows, centers)]
                 if len(parts[0]) == self.n_rows:
-                    return parts
-                results = results or [np.empty((self.n_rows, *p.shape[1:]), p.dtype) for p in parts]
+                    results = parts
+                    break
+                results = results or [xp.empty((self.n_rows, *p.shape[1:]), p.dtype) for p in parts]
                 for result, part in zip(results, parts, strict=True):
                     result[chunk] = part
-        return results
+            return [tensors.like(self.original, result) for result in results]

@@ -30,6 +30,11 @@ def canonical_distance(a: Array, b: Array) -> Array:
     return lanes[0]
 
 
+def output_dtype(matrix: Array) -> np.dtype[Any]:
+    """As in scikit-learn, float32 stays float32 and everything else gives float64."""
+    return np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+
+
 def widen(xp: Any, values: Array) -> Array:
     """Return a float64 copy in C order."""
     if values.dtype.name == "bfloat16":

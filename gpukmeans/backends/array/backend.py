@@ -13,6 +13,7 @@ from gpukmeans.backends import limbs
 from gpukmeans.backends.array.arithmetic import CANONICAL_LANES, canonical_distance, narrow, widen
 from gpukmeans.backends.array.lottery import ArrayLottery
 from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.frame import can_screen
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
     Array,
@@ -39,14 +40,15 @@ class ArrayBackend:
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return self.xp.empty(shape, dtype)
 
-    def from_host(self, array: Array) -> Array:
-        return array
+    def put(self, array: Array) -> Array:
+        return self.to_host(array)
 
     def to_host(self, array: Array) -> HostArray:
-        return np.asarray(array)
+        host: HostArray = array if isinstance(array, np.ndarray) else array.get()
+        return host
 
     def load(self, values: Array) -> Rows:
-        xp, values = self.xp, self.from_host(values)
+        xp, values = self.xp, self.put(values)
         largest, smallest = xp.zeros(()), xp.full((), math.inf)
         for chunk in self._chunks(*values.shape):
             magnitudes = xp.abs(widen(xp, values[chunk]))
@@ -80,12 +82,25 @@ class ArrayBackend:
         return distances
 
     def nearest(self, rows: Rows, centers: Array) -> Array:
+        if can_screen(rows.values.shape[1], len(centers)):
+            return self._screen_once(rows, centers)
+        return self._try_every_center(rows, centers)
+
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        if can_screen(rows.values.shape[1], n_clusters):
+            return self._screening_assigner(rows, n_clusters)
+        return _StatelessAssigner(self, rows)
+
+    def _screen_once(self, rows: Rows, centers: Array) -> Array:
+        return self._try_every_center(rows, centers)
+
+    def _try_every_center(self, rows: Rows, centers: Array) -> Array:
         labels = self.xp.empty(len(rows.values), np.int32)
         for chunk, distances in self.distance_chunks(rows, centers):
             labels[chunk] = distances.argmin(axis=1)
         return labels
 
-    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         return _StatelessAssigner(self, rows)
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:

@@ -31,7 +31,7 @@ class ArrayLottery:
 
     def holders(self, tickets: HostArray) -> Array:
         ends = self._tickets(self.closest).cumsum()
-        return self.backend.xp.searchsorted(ends, self.backend.from_host(tickets), side="right")
+        return self.backend.xp.searchsorted(ends, self.backend.put(tickets), side="right")
 
     def gains(self, candidates: Array) -> HostArray:
         xp = self.backend.xp

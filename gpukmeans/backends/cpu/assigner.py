@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gpukmeans.backends.cpu import narrow, threads
+from gpukmeans.backends import threads
+from gpukmeans.backends.cpu import narrow
 from gpukmeans.backends.cpu.bounds import measure_drifts
 from gpukmeans.backends.cpu.distance import pad
 from gpukmeans.backends.cpu.reading import Reader, reader_of

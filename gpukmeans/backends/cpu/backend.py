@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import limbs
+from gpukmeans.backends import limbs, threads
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import assigner, distance, sums, threads
+from gpukmeans.backends.cpu import assigner, distance, summing
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
-from gpukmeans.backends.cpu.threads import Result
+from gpukmeans.backends.threads import Result
 from gpukmeans.backends.protocol import Assigner, ClusterSums, HostArray, Lottery, Rows, Update
 
 FLAT_ROW = 512
@@ -39,6 +39,7 @@ class CpuBackend(ArrayBackend):
         return aligned_empty(shape, dtype)
 
     def load(self, values: HostArray) -> Rows:
+        values = self.put(values)
         parts = [values]
         if values.flags.forc:  # the shape does not matter here, and long rows are read faster
             flat = values.ravel(order="K")
@@ -67,71 +68,71 @@ class CpuBackend(ArrayBackend):
         self.spread(work, len(labels), padded.shape[1] / 4)
         return distances
 
-    def nearest(self, rows: Rows, centers: HostArray) -> HostArray:
+    def _screen_once(self, rows: Rows, centers: HostArray) -> HostArray:
         return assigner.nearest(self, rows, centers)
 
-    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         return assigner.CpuAssigner(self, rows)
 
     def reduce(
-        self, rows: Rows, weights: HostArray | None, labels: HostArray, totals: ClusterSums
+        self, rows: Rows, weights: HostArray | None, labels: HostArray, sums: ClusterSums
     ) -> None:
-        n_rows, n_clusters = len(labels), len(totals.limbs)
+        n_rows, n_clusters = len(labels), len(sums.limbs)
         lock = threading.Lock()
 
         def move(start: int, stop: int, clusters: tuple[int, int], out: HostArray) -> int:
-            n_entered: int = sums.move_rows(
-                reader_of(rows.values), start, stop, _or_none(weights), totals.labels, labels,
-                clusters, totals.first_limb, out,
+            n_entered: int = summing.move_rows(
+                reader_of(rows.values), start, stop, _or_none(weights), sums.labels, labels,
+                clusters, sums.first_limb, out,
             )  # fmt: skip
             return n_entered
 
         def move_some_rows(start: int, stop: int) -> int:
-            change = aligned_empty(totals.limbs.shape, np.int64)
+            change = aligned_empty(sums.limbs.shape, np.int64)
             change.fill(0)
             n_moved = move(start, stop, (0, n_clusters), change)
-            totals.labels[start:stop] = labels[start:stop]
+            sums.labels[start:stop] = labels[start:stop]
             with lock:
-                np.add(totals.limbs, change, out=totals.limbs)
+                np.add(sums.limbs, change, out=sums.limbs)
             return n_moved
 
         def move_for_all_clusters(start: int, stop: int) -> int:
             share = ceil_div(n_clusters, self.n_threads)
             counts = threads.spread(
-                lambda low, high: move(start, stop, (low, high), totals.limbs),
+                lambda low, high: move(start, stop, (low, high), sums.limbs),
                 n_clusters, share, self.n_threads,
             )  # fmt: skip
-            totals.labels[start:stop] = labels[start:stop]
+            sums.labels[start:stop] = labels[start:stop]
             return sum(counts)
 
-        row_cost = totals.limbs[0].size / 16
-        if totals.limbs.size <= MOST_PRIVATE_SUMS:
+        row_cost = sums.limbs[0].size / 16
+        if sums.limbs.size <= MOST_PRIVATE_SUMS:
             counts = self.spread(move_some_rows, n_rows, row_cost)
         else:
             length = int(threads.LONGEST_CHUNK / row_cost) + 1
             counts = threads.spread(move_for_all_clusters, n_rows, length, n_threads=1)
-        totals.moved[0] = sum(counts)
+        sums.moved[0] = sum(counts)
 
-    def means(self, totals: ClusterSums, centers: HostArray, dtype: np.dtype[Any]) -> Update:
+    def means(self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any]) -> Update:
         n_clusters, n_features = centers.shape
         old = distance.pad(centers)
         new, shifts = aligned_empty(old.shape, np.float64), np.empty(n_clusters)
 
         def work(start: int, stop: int) -> int:
-            n_empty: int = sums.take_means(
-                totals.limbs, totals.first_limb, start, stop, n_features, dtype == np.float32,
+            n_empty: int = summing.take_means(
+                sums.limbs, sums.first_limb, start, stop, n_features, dtype == np.float32,
                 old, new, shifts,
             )  # fmt: skip
             return n_empty
 
-        n_empty = sum(self.spread(work, n_clusters, totals.limbs[0].size / 2))
+        n_empty = sum(self.spread(work, n_clusters, sums.limbs[0].size / 2))
         shift = math.fsum(shifts.tolist())
-        return Update(new[:, :n_features], shift, int(totals.moved[0]), n_empty)
+        return Update(new[:, :n_features], shift, int(sums.moved[0]), n_empty)
 
     def total(self, values: HostArray, weights: HostArray | None = None) -> Fraction:
         def work(start: int, stop: int) -> HostArray:
             part = np.zeros(limbs.ALL_LIMBS, np.int64)
-            sums.add_up(values, _or_none(weights), start, stop, part)
+            summing.add_up(values, _or_none(weights), start, stop, part)
             return part
 
         return limbs.to_fraction(np.sum(self.spread(work, len(values), 1.5), axis=0))
@@ -141,7 +142,7 @@ class CpuBackend(ArrayBackend):
 
     def _ranges(self, matrix: HostArray) -> list[tuple[int, int]]:
         def work(start: int, stop: int) -> Any:
-            return sums.magnitude_range(reader_of(matrix), start, stop)
+            return summing.magnitude_range(reader_of(matrix), start, stop)
 
         return self.spread(work, len(matrix), 1 + matrix.shape[1] / 4)
 

@@ -12,18 +12,12 @@ from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import distance
 from gpukmeans.backends.cpu.reading import WIDTH
 from gpukmeans.backends.cpu.simd import Vec
-from gpukmeans.backends.frame import CLAMP, FAR, SLACK, UNIT_ROUNDOFF, Frame
+from gpukmeans.backends.frame import CLAMP, FAR, SLACK, Frame
 from gpukmeans.backends.protocol import HostArray
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 INFINITY = np.float32(np.inf)
-MOST_GAMMA = 1 / 16  # beyond it `upper_bound` does not hold
-
-
-def gamma_of(n_roundings: int) -> float:
-    """Return gamma for a dot product and norms that each round this many times."""
-    return (3 * n_roundings + 32) * UNIT_ROUNDOFF * (1 + MOST_GAMMA)
 
 
 @inline

@@ -19,7 +19,6 @@ from gpukmeans.backends.cpu.bounds import (
     ZERO,
     exact_bounds,
     framed,
-    gamma_of,
     lower_bound,
     upper_bound,
 )
@@ -27,7 +26,7 @@ from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import two_nearest
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read, read_range
 from gpukmeans.backends.cpu.target import LANES, STRIP
-from gpukmeans.backends.frame import CLAMP, Frame
+from gpukmeans.backends.frame import CLAMP, Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
 
 MOST_FEATURES = 64

@@ -10,14 +10,13 @@ import numpy as np
 
 from gpukmeans.backends.chunks import ceil_div, round_up
 from gpukmeans.backends.cpu import encoding, wide_kernel
-from gpukmeans.backends.cpu.bounds import gamma_of
 from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, ROW_OFFSET, STEP, Encoded
 from gpukmeans.backends.cpu.grouping import group_neighbors
 from gpukmeans.backends.cpu.reading import Reader, aligned_empty, reader_of
 from gpukmeans.backends.cpu.target import LANES, PANEL
 from gpukmeans.backends.cpu.tile import FIRST_WORD, START
 from gpukmeans.backends.cpu.wide_layout import GROUPS, WideCenters, WideRows, allocate_block
-from gpukmeans.backends.frame import SLACK, Frame
+from gpukmeans.backends.frame import SLACK, Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
 
 SMALLEST_GROUP = 32
@@ -38,7 +37,7 @@ class WideScreen:
         self.n_features = n_features
         self.frame = frame
         self.as_bytes = as_bytes
-        self.gamma = gamma_of(8 if as_bytes else n_features)  # bytes multiply exactly
+        self.gamma = gamma_of(0 if as_bytes else n_features)  # bytes multiply exactly
         n_words = ceil_div(n_features, 4) if as_bytes else n_features
         self.row_cost = 20 + n_clusters * (n_words + 4) / (8 * LANES)
         self.row_bytes = 4 * (n_words + GROUPS + 6)

@@ -6,14 +6,11 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
 from gpukmeans.backends.cpu.simd import Vec
-from gpukmeans.backends.limbs import DIGIT_MASK, LIMB_BITS, LOWEST_BIT
+from gpukmeans.backends.limbs import DIGIT_MASK, FRACTION_BITS, LIMB_BITS, LOWEST_BIT, MAGNITUDE_BITS, UNIT_EXPONENT
 from gpukmeans.backends.protocol import HostArray
 
-MAGNITUDE_BITS = (1 << 63) - 1
-FRACTION_BITS = (1 << 52) - 1
 INFINITY_BITS = 0x7FF << 52
 SCAN_ROWS, SCAN_LANES = 4096, 64
-UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
 
 
 @kernel

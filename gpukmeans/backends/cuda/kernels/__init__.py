@@ -1,0 +1,1 @@
+"""The Triton kernels. `../launcher.py` compiles and launches them."""

@@ -1,0 +1,108 @@
+"""The exact decision for the rows that a screen left open. It ends an assignment."""
+
+import triton
+import triton.language as tl
+
+from gpukmeans.backends.cuda import status
+from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical
+from gpukmeans.backends.cuda.kernels.encoding import FASTEST, N_ACTIVE, N_OPEN
+from gpukmeans.backends.cuda.kernels.screens import HIT_BITS
+
+N_SCORED, N_STEPS = tl.constexpr(status.N_SCORED), tl.constexpr(status.N_STEPS)
+HIT_MASK = tl.constexpr((1 << HIT_BITS.value) - 1)
+NO_CENTER = tl.constexpr(2**31 - 1)
+
+
+@triton.jit
+def _keep_nearer(
+    best: tl.tensor, label: tl.tensor, found: tl.tensor, ids: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    wins = (found < best) | ((found == best) & (ids < label))
+    return tl.where(wins, found, best), tl.where(wins, ids, label)
+
+
+@triton.jit
+def _winner(best: tl.tensor, label: tl.tensor) -> tl.tensor:
+    return tl.min(tl.where(best == tl.min(best, axis=1)[:, None], label, NO_CENTER), axis=1)
+
+
+@triton.jit
+def _end_assignment(counts: tl.tensor, counters: tl.tensor) -> None:
+    if tl.program_id(0) == 0:
+        tl.store(counts + FASTEST, 0)
+        tl.atomic_add(counters + N_SCORED, tl.load(counts + N_ACTIVE).to(tl.int64), sem="relaxed")
+
+
+@triton.jit
+def decide_candidates(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    centers: tl.tensor,
+    n_clusters: tl.tensor,
+    open_rows: tl.tensor,
+    candidates: tl.tensor,  # see `screen_dots`
+    counts: tl.tensor,  # INOUT
+    labels: tl.tensor,  # OUT
+    counters: tl.tensor,  # INOUT: see `status.py`
+    D: tl.constexpr,
+    CENTERS: tl.constexpr,
+    CLASSES: tl.constexpr,
+    TILES: tl.constexpr,
+) -> None:
+    """One warp takes a row at a time. In a step it tries one column, in up to TILES tiles."""
+    n_steps = tl.zeros((), tl.int64)
+    for place in range(tl.program_id(0), tl.load(counts + N_OPEN), tl.num_programs(0)):
+        row = tl.load(open_rows + place)
+        rows = tl.zeros((1,), tl.int32) + row
+        best = tl.full((1, TILES), INFINITY, tl.float64)
+        label = tl.full((1, TILES), NO_CENTER, tl.int32)
+        for class_index in range(CLASSES):
+            word = tl.load(candidates + row.to(tl.int64) * CLASSES + class_index)
+            hits, tile = word & HIT_MASK, (word >> HIT_BITS) - 1
+            last = tl.where(tile < 0, (n_clusters - 1) // CENTERS, tile)
+            while hits != 0:
+                lowest = hits & -hits
+                hits ^= lowest
+                member = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
+                for first in range(tl.maximum(tile, 0), last + 1, TILES):
+                    # Spare lanes repeat a real center, which can do no harm.
+                    tiles = tl.minimum(first + tl.arange(0, TILES)[None, :], last)
+                    ids = tiles * CENTERS + member * CLASSES + class_index
+                    ids = tl.minimum(ids, n_clusters - 1)
+                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D)
+                    best, label = _keep_nearer(best, label, found, ids)
+                    n_steps += 1
+        tl.store(labels + rows, _winner(best, label))
+    tl.atomic_add(counters + N_STEPS, n_steps, mask=n_steps > 0, sem="relaxed")
+    _end_assignment(counts, counters)
+
+
+@triton.jit
+def decide_among_all(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    centers: tl.tensor,
+    n_clusters: tl.tensor,
+    open_rows: tl.tensor,
+    counts: tl.tensor,  # INOUT
+    labels: tl.tensor,  # OUT
+    counters: tl.tensor,  # INOUT: see `status.py`
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    CENTERS: tl.constexpr,
+) -> None:
+    """Try every center: with few columns that is cheaper than listing candidates."""
+    n_open = tl.load(counts + N_OPEN)
+    for tile in range(tl.program_id(0), tl.cdiv(n_open, ROWS), tl.num_programs(0)):
+        places = tile * ROWS + tl.arange(0, ROWS)
+        rows = tl.load(open_rows + tl.minimum(places, n_open - 1))
+        best = tl.full((ROWS, CENTERS), INFINITY, tl.float64)
+        label = tl.full((ROWS, CENTERS), NO_CENTER, tl.int32)
+        for first in range(0, n_clusters, CENTERS):
+            ids = tl.minimum(first + tl.arange(0, CENTERS)[None, :], n_clusters - 1)
+            found = canonical(X, row_stride, column_stride, rows, centers, ids, D)
+            best, label = _keep_nearer(best, label, found, ids)
+        tl.store(labels + rows, _winner(best, label), mask=places < n_open)
+    _end_assignment(counts, counters)

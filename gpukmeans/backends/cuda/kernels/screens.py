@@ -1,0 +1,226 @@
+"""Choosing the rows to score, and the two screens: by tensor cores, and direct for few columns.
+
+Each row keeps its slack: how much further away every other center is than its own, at least
+(Hamerly, 2010). A screen labels the active rows, renews their slack, and lists as open those
+for which more than one center is left.
+"""
+
+import triton
+import triton.language as tl
+
+from gpukmeans.backends import frame
+from gpukmeans.backends.cuda.kernels.distance import INFINITY, read
+from gpukmeans.backends.cuda.kernels.encoding import (
+    CLAMP,
+    FASTEST,
+    FLOOR,
+    N_ACTIVE,
+    N_OPEN,
+    NORM,
+    STEP,
+    UP,
+    WIDTH,
+    framed,
+)
+
+DOWN = tl.constexpr(1 - frame.SLACK)
+FAR = tl.constexpr(frame.FAR)
+UNIT_ROUNDOFF = tl.constexpr(frame.UNIT_ROUNDOFF)
+HIT_BITS = tl.constexpr(16)
+
+
+@triton.jit
+def _append(items: tl.tensor, count: tl.tensor, values: tl.tensor, chosen: tl.tensor) -> None:
+    """Append the chosen values to a list, with one atomic for the whole program."""
+    ones = chosen.to(tl.int32)
+    n_chosen = tl.sum(ones)
+    if n_chosen > 0:
+        start = tl.atomic_add(count, n_chosen, sem="relaxed")
+        tl.store(items + start + tl.cumsum(ones, 0) - 1, values, mask=chosen)
+
+
+@triton.jit
+def select_rows(
+    n_rows: tl.tensor,
+    labels: tl.tensor,
+    drifts: tl.tensor,
+    slack: tl.tensor,  # INOUT
+    counts: tl.tensor,  # INOUT
+    active: tl.tensor,  # OUT: the rows whose slack is used up
+    ROWS: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    before = tl.load(slack + rows, mask=rows < n_rows, other=0)
+    had_slack = before > 0
+    own = tl.load(drifts + tl.load(labels + rows, mask=had_slack, other=0))
+    loss = (own + tl.load(counts + FASTEST).to(tl.float32, bitcast=True)) * UP
+    left = (before - loss) * DOWN
+    tl.store(slack + rows, left, mask=had_slack)
+    _append(active, counts + N_ACTIVE, rows, (rows < n_rows) & ~(left > 0))
+
+
+@triton.jit
+def _slack(near: tl.tensor, far: tl.tensor, error: tl.tensor) -> tl.tensor:
+    """From bounds on two squared distances, whose roots may each be off by `error` more."""
+    lower = tl.minimum(tl.sqrt(tl.maximum(far, 0.0)) * DOWN - error, FAR)
+    return (lower - (tl.sqrt(tl.maximum(near, 0.0)) + error) * UP) * DOWN
+
+
+@triton.jit
+def _dot(a: tl.tensor, b: tl.tensor, dots: tl.tensor) -> tl.tensor:
+    if a.dtype == tl.float32:
+        dots = tl.dot(a, b, dots, input_precision="ieee")
+    else:
+        dots = tl.dot(a, b, dots, out_dtype=dots.dtype)
+    return dots
+
+
+@triton.jit
+def screen_dots(
+    row_copy: tl.tensor,
+    row_measures: tl.tensor,
+    row_stride: tl.tensor,
+    center_copy: tl.tensor,
+    center_measures: tl.tensor,
+    n_tiles: tl.tensor,
+    terms: tl.tensor,
+    active: tl.tensor,
+    counts: tl.tensor,  # INOUT
+    labels: tl.tensor,  # OUT
+    slack: tl.tensor,  # OUT
+    open_rows: tl.tensor,  # OUT
+    candidates: tl.tensor,  # OUT: [n, CLASSES], for the open rows
+    PADDED: tl.constexpr,
+    ROWS: tl.constexpr,
+    CENTERS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    CLASSES: tl.constexpr,
+) -> None:
+    """Score ROWS active rows against every tile of CENTERS centers.
+
+    Tracking the best center and the runner-up directly costs more than the products do. Instead
+    we keep each column's least score over the tiles, and for each class of columns (those equal
+    modulo CLASSES, which one thread holds) its best tile and its best score in any other tile. The
+    winner lies where the two cross, and any rival shows in one of them.
+
+    A word of `candidates` has a bit for each of the class's columns that holds one, and above
+    them 1 + the tile in which they are, or 0 if they are in several.
+    """
+    n_active = tl.load(counts + N_ACTIVE)
+    if tl.program_id(0) * ROWS >= n_active:
+        return
+    places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    rows = tl.load(active + tl.minimum(places, n_active - 1))
+    columns, depths = tl.arange(0, CENTERS), tl.arange(0, DEPTH)
+    row_words = row_copy + rows[:, None].to(tl.int64) * PADDED + depths[None, :]
+    center_words = center_copy + columns[None, :] * PADDED + depths[:, None]
+    center_stride = n_tiles * CENTERS
+    IN_BYTES: tl.constexpr = row_copy.dtype.element_ty == tl.int8
+    MEMBERS: tl.constexpr = CENTERS // CLASSES
+    if IN_BYTES:
+        factor = -2.0 * tl.load(row_measures + STEP * row_stride + rows)[:, None]
+    if DEPTH == PADDED:
+        resident = tl.load(row_words)
+
+    column_least = tl.full((ROWS, CENTERS), INFINITY, tl.float32)
+    class_least = tl.full((ROWS, CLASSES), INFINITY, tl.float32)
+    class_second = tl.full((ROWS, CLASSES), INFINITY, tl.float32)
+    class_tile = tl.zeros((ROWS, CLASSES), tl.int32)
+    for tile in range(n_tiles):
+        dots = tl.zeros((ROWS, CENTERS), tl.int32 if IN_BYTES else tl.float32)
+        if DEPTH == PADDED:
+            dots = _dot(resident, tl.load(center_words), dots)
+        else:
+            for depth in range(0, PADDED, DEPTH):
+                dots = _dot(tl.load(row_words + depth), tl.load(center_words + depth), dots)
+        center_words += CENTERS * PADDED
+        measures = center_measures + tile * CENTERS + columns
+        norms = tl.load(measures + NORM * center_stride)[None, :]
+        if IN_BYTES:
+            steps = tl.load(measures + STEP * center_stride)[None, :]
+            scores = tl.fma(dots.to(tl.float32) * steps, factor, norms)
+        else:
+            scores = tl.fma(dots, -2.0, norms)
+        column_least = tl.minimum(column_least, scores)
+        least = tl.min(tl.reshape(scores, (ROWS, MEMBERS, CLASSES)), axis=1)
+        class_tile = tl.where(least < class_least, tile, class_tile)
+        class_second = tl.minimum(class_second, tl.maximum(class_least, least))
+        class_least = tl.minimum(class_least, least)
+
+    members, classes = tl.arange(0, MEMBERS)[None, :, None], tl.arange(0, CLASSES)[None, :]
+    by_class = tl.reshape(column_least, (ROWS, MEMBERS, CLASSES))
+    member = tl.min(tl.where(by_class == class_least[:, None, :], members, MEMBERS - 1), axis=1)
+    ids = class_tile * CENTERS + member * CLASSES + classes
+    best = tl.min(class_least, axis=1)
+    label = tl.min(tl.where(class_least == best[:, None], ids, center_stride), axis=1)
+    others = tl.where(columns[None, :] == (label % CENTERS)[:, None], INFINITY, column_least)
+    second = tl.minimum(tl.min(others, axis=1), tl.min(class_second, axis=1))
+
+    widths = tl.load(row_measures + WIDTH * row_stride + rows)
+    limit = best + (widths + tl.load(center_measures + WIDTH * center_stride + label))
+    norm = tl.load(row_measures + NORM * row_stride + rows)
+    floor = tl.load(terms + FLOOR).to(tl.float32)
+    exists = places < n_active
+    tl.store(labels + rows, label, mask=exists)
+    tl.store(slack + rows, _slack(limit + norm, second + norm, floor), mask=exists)
+
+    is_open = exists & (second <= limit)
+    member_bits = tl.full(members.shape, 1, tl.int32) << members
+    hits = tl.sum(tl.where(by_class <= limit[:, None, None], member_bits, 0), axis=1)
+    words = tl.where(class_second <= limit[:, None], 0, class_tile + 1) << HIT_BITS | hits
+    tl.store(candidates + rows[:, None].to(tl.int64) * CLASSES + classes, words, is_open[:, None])
+    _append(open_rows, counts + N_OPEN, rows, is_open)
+
+
+@triton.jit
+def screen_direct(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    center_copy: tl.tensor,
+    n_clusters: tl.tensor,
+    terms: tl.tensor,
+    active: tl.tensor,
+    counts: tl.tensor,  # INOUT
+    labels: tl.tensor,  # OUT
+    slack: tl.tensor,  # OUT
+    open_rows: tl.tensor,  # OUT
+    D: tl.constexpr,
+    PADDED: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """Score by direct differences in float32, a few rows to a thread, with no copy of the rows."""
+    n_active = tl.load(counts + N_ACTIVE)
+    if tl.program_id(0) * ROWS >= n_active:
+        return
+    places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    rows = tl.load(active + tl.minimum(places, n_active - 1))
+    values = ()
+    norm = tl.zeros((ROWS,), tl.float32)
+    for j in tl.static_range(D):
+        column = tl.full((1,), j, tl.int32)
+        value = framed(read(X, row_stride, column_stride, rows, column, D), column, terms, D)
+        values = values + (value.to(tl.float32),)  # noqa: RUF005 - Triton has no unpacking
+        norm = tl.fma(values[j], values[j], norm)
+
+    best, second = tl.full((ROWS,), INFINITY, tl.float32), tl.full((ROWS,), INFINITY, tl.float32)
+    label = tl.zeros((ROWS,), tl.int32)
+    for center in range(n_clusters):
+        score = tl.zeros((ROWS,), tl.float32)
+        for j in tl.static_range(D):
+            difference = values[j] - tl.load(center_copy + center * PADDED + j)
+            score = tl.fma(difference, difference, score)
+        label = tl.where(score < best, center, label)
+        second = tl.minimum(second, tl.maximum(best, score))
+        best = tl.minimum(best, score)
+
+    # Rounding the two points moves a distance by u (|x| + |c|) <= u (2 |x| + the distance).
+    length = tl.sqrt(norm)
+    error = 4 * UNIT_ROUNDOFF * length + tl.load(terms + FLOOR).to(tl.float32)
+    error = tl.where(length < tl.load(terms + CLAMP).to(tl.float32) / 2, error, INFINITY)
+    share = 2 * (D + 8) * UNIT_ROUNDOFF
+    left = _slack(best * (1 + share), second * (1 - share), error)
+    exists = places < n_active
+    tl.store(labels + rows, label, mask=exists)
+    tl.store(slack + rows, left, mask=exists)
+    _append(open_rows, counts + N_OPEN, rows, exists & ~(left > 0))

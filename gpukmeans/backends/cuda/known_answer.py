@@ -1,0 +1,84 @@
+"""A tiny problem on which freshly compiled kernels must equal plain NumPy, bit for bit.
+
+Kernels are compiled for a dtype, a number of columns and a tile, so the problem has those too.
+"""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukmeans.backends.array.arithmetic import output_dtype
+from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.cuda import tiles
+from gpukmeans.backends.errors import MiscompileError
+from gpukmeans.backends.protocol import Array, Backend, HostArray
+from gpukmeans.backends.shard import Shard
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.cuda.backend import TritonBackend
+
+MOST_CLUSTERS = 131  # more than a tile
+MOST_PRODUCTS = 1 << 24
+
+_checking = threading.RLock()
+_trusted: set[tuple[Any, ...]] = set()
+
+
+def verify(backend: "TritonBackend", values: Array, n_clusters: int, screen: str | None) -> None:
+    """Check, once in a process, the kernels for such values: a screen's, or else the matrix's."""
+    n_features, is_dense = values.shape[1], values.flags.c_contiguous
+    tile = screen and tiles.choose_tile(backend.card, screen, n_features, n_clusters)
+    key = (backend.card, values.dtype, n_features, is_dense, screen, tile)
+    with _checking:
+        if key in _trusted:
+            return
+        _trusted.add(key)  # the check itself comes by here
+        try:
+            X, centers = _problem(values.dtype, n_features, min(n_clusters, MOST_CLUSTERS))
+            X = X if is_dense else np.asfortranarray(X)
+            found = _answers(type(backend)(backend.card, screen), X, centers, screen)
+            for name, wanted in _answers(ArrayBackend(), X, centers, screen).items():
+                if not np.array_equal(found[name], wanted):
+                    raise MiscompileError(
+                        f"The GPU kernels got the {name} of a known problem wrong on "
+                        f"{backend.card.name} ({screen or 'distance matrix'}, {values.dtype}, "
+                        f"{n_features} columns), so they are not used. Try another version of "
+                        "Triton, or device='cpu', and report the output of `gpukmeans check`."
+                    )
+        except BaseException:
+            _trusted.discard(key)
+            raise
+
+
+def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, HostArray]:
+    """Rows beside their centers, rows far from all, and a tie between the first and last center."""
+    rng = np.random.default_rng(0)
+    n_rows = min(max(MOST_PRODUCTS // (n_features * n_clusters), 4), 40)
+    X = rng.uniform(0, 2 if dtype.kind == "b" else 100, (n_rows, n_features))
+    X = (np.floor(X) if dtype.kind == "b" else X).astype(dtype)
+    centers = X[rng.integers(n_rows // 2, size=n_clusters)].astype(np.float64)
+    centers += rng.normal(size=centers.shape) * rng.uniform(0, 10, (n_clusters, 1))
+    centers[0] = centers[-1] = X[0].astype(np.float64) + 0.001
+    return X, centers
+
+
+def _answers(backend: Backend, X: HostArray, start: HostArray, screen: str | None) -> dict[str, Any]:
+    rows, centers = backend.load(X), backend.put(start)
+    answers: dict[str, Any] = {"range": [rows.largest, rows.smallest]}
+    if screen is None:
+        matrix = backend.distance_matrix(rows, centers, np.dtype(np.float64))
+        return answers | {"distances": backend.to_host(matrix)}
+
+    weights = np.arange(len(X)) % 4 / 3
+    shard = Shard(backend, rows, weights, len(start), output_dtype(X))
+    shard.restart()
+    for turn in "first", "second":
+        shard.assign(centers)
+        answers[f"{turn} labels"] = backend.to_host(shard.labels)
+        answers[f"{turn} inertia"] = shard.inertia()
+        update = shard.means()
+        centers = update.centers
+        answers[f"{turn} means"] = backend.to_host(centers)
+        answers[f"{turn} counts"] = [update.shift, update.n_moved, update.n_empty]
+    return answers

@@ -1,0 +1,88 @@
+"""Which screen serves a problem, and with what tile sizes.
+
+The sizes come from register counts and shared memory. `python -m benchmarks.tiles` measures
+the alternatives on a card and prints the lines for TILES.
+"""
+
+from typing import NamedTuple
+
+from gpukmeans.backends.chunks import round_up
+from gpukmeans.backends.cuda.card import Card
+
+DIRECT, BYTES, HALF, SINGLE = "direct", "int8", "float16", "float32"
+
+MOST_DIRECT_FEATURES = 12
+# Bytes double the speed of the products but not of the rest, and leave more rows open.
+FEWEST_BYTE_FEATURES, MOST_BYTE_FEATURES, FEWEST_BYTE_CLUSTERS = 256, 1 << 14, 1024
+LARGE_SHARED_BYTES = 160 << 10
+
+
+class Tile(NamedTuple):
+    rows: int
+    centers: int
+    depth: int  # columns of X in one product; with no more than that, the rows stay in place
+    classes: int  # of columns; the columns of a class must belong to one thread
+    warps: int
+    stages: int
+
+
+# By screen, whether the rows stay in place, and the kind of card.
+TILES = {
+    (HALF, True, "hopper"): Tile(128, 128, 256, 8, 8, 2),
+    (HALF, False, "hopper"): Tile(128, 128, 64, 8, 8, 4),
+    (BYTES, True, "hopper"): Tile(128, 128, 512, 8, 8, 2),
+    (BYTES, False, "hopper"): Tile(128, 128, 128, 8, 8, 4),
+    (HALF, True, "blackwell"): Tile(128, 64, 256, 8, 8, 3),
+    (HALF, False, "blackwell"): Tile(128, 64, 64, 8, 8, 4),
+    (BYTES, True, "blackwell"): Tile(128, 64, 256, 16, 8, 3),
+    (BYTES, False, "blackwell"): Tile(128, 64, 64, 16, 8, 4),
+    (HALF, True, "large"): Tile(128, 64, 256, 16, 8, 3),
+    (HALF, False, "large"): Tile(128, 64, 64, 16, 8, 4),
+    (BYTES, True, "large"): Tile(128, 64, 256, 16, 8, 3),
+    (BYTES, False, "large"): Tile(128, 64, 64, 16, 8, 4),
+    (HALF, True, "small"): Tile(128, 64, 256, 16, 8, 2),
+    (HALF, False, "small"): Tile(128, 64, 64, 16, 8, 3),
+    (BYTES, True, "small"): Tile(128, 64, 256, 16, 8, 2),
+    (BYTES, False, "small"): Tile(128, 64, 64, 16, 8, 3),
+}
+SINGLE_TILE = Tile(64, 64, 16, 16, 8, 2)
+
+
+def kind_of(card: Card) -> str:
+    if 90 <= card.capability < 120:
+        return "hopper" if card.capability == 90 else "blackwell"
+    return "large" if card.shared_bytes >= LARGE_SHARED_BYTES else "small"
+
+
+def screens_for(n_features: int, n_clusters: int) -> tuple[str, ...]:
+    """Return the screens to try, fastest first. Each later one leaves fewer rows open."""
+    if n_features <= MOST_DIRECT_FEATURES:
+        return (DIRECT,)
+    suits_bytes = FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
+    return (BYTES, HALF, SINGLE)[0 if suits_bytes and n_clusters >= FEWEST_BYTE_CLUSTERS else 1 :]
+
+
+def power_of_two(count: int) -> int:
+    """Return the least power of two that is not below `count`."""
+    return 1 << (count - 1).bit_length()
+
+
+def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tuple[Tile, int]:
+    """Return the tile, and the number of columns to which the screening copy is padded."""
+    if screen in (DIRECT, SINGLE):
+        return SINGLE_TILE, round_up(n_features, SINGLE_TILE.depth)
+    whole = power_of_two(n_features)
+    tile = TILES[screen, True, kind_of(card)]
+    if whole <= tile.depth and (whole <= 128 or 4 * n_features > 3 * whole):
+        tile = tile._replace(depth=whole)
+    else:
+        tile = TILES[screen, False, kind_of(card)]
+    if n_clusters <= 64:
+        tile = tile._replace(centers=64)
+    return tile, round_up(n_features, tile.depth)
+
+
+def elementwise_tile(n_features: int, size: int) -> tuple[int, int]:
+    """Return rows and columns of a tile of `size` elements, for kernels that just read through."""
+    columns = min(power_of_two(n_features), 64)
+    return size // columns, columns
