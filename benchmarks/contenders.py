@@ -93,7 +93,9 @@ def main(name: str, workload: str, n_threads: int, repeats: int) -> None:
     result = {
         "seconds": min(seconds),
         "n_iter": int(n_iter),
-        "blas": sorted({pool["architecture"] for pool in threadpool_info() if pool.get("architecture")}),
+        "blas": sorted(
+            {pool["architecture"] for pool in threadpool_info() if pool.get("architecture")}
+        ),
         "peak_bytes": _peak_bytes(fit) if name == "gpukmeans" else None,
     }
     print(json.dumps(result))

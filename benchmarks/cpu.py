@@ -63,7 +63,9 @@ def main() -> int:
     options = parser.parse_args()
 
     header = ["Workload", "n x d, k", *CONTENDERS, "Ratio", "Peak MB / budget"]
-    print(f"Seconds, threads: {options.threads}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    print(
+        f"Seconds, threads: {options.threads}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|"
+    )
     all_met, kernels = True, {}
     for workload in options.workloads:
         X, init = WORKLOADS[workload].load()

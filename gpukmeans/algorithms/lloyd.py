@@ -29,7 +29,7 @@ def lloyd(
     max_iter: int,
     tol: float,
     relocate: bool,
-    on_iteration: Callable[[int, Shard], None],
+    on_iteration: Callable[[int, Shard], None] = lambda iteration, shard: None,
 ) -> Clustering:
     """Alternate between assigning rows to centers and moving centers to their means."""
     shard.restart()

@@ -64,7 +64,9 @@ class Job:
 
 
 def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
-    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None
+    match = (
+        re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None
+    )
     if match is None:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}.")
     if device == "auto" and (job.gpu is not None or job.repays_upload):

@@ -62,7 +62,7 @@ def load_checked(backend: Backend, matrix: Array, limit: float, name: str, first
     rows = backend.load(matrix)
     if rows.largest <= limit:
         return rows
-    for chunk in row_chunks(*matrix.shape, 1 << 20):
+    for chunk in row_chunks(len(matrix), matrix.shape[1], 1 << 20):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
             place = f"at row {first + chunk.start + row}, column {column}"
@@ -109,7 +109,7 @@ def _refuse_times(data: Any, name: str) -> None:
     """NumPy would turn them into numbers of an unstated unit, and a missing one into -9e18."""
     dtypes = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
     for column, dtype in enumerate(dtypes):
-        is_polars_time = hasattr(dtype, "is_temporal") and dtype.is_temporal()
+        is_polars_time = getattr(dtype, "is_temporal", bool)()
         if is_polars_time or getattr(dtype, "kind", None) in ("m", "M"):
             raise ValueError(
                 f"{name} has dtype {dtype} in column {column}. Convert times to numbers first."

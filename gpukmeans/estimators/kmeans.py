@@ -234,11 +234,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _runs(self, shard: Shard, n_runs: int, limit: float) -> Iterator[Clustering]:
         random_state = check_random_state(self.random_state)
-        report: Callable[[str], None] = print if self.verbose else lambda line: None
+        report: Callable[[str], object] = print if self.verbose else lambda line: None
 
         def on_iteration(iteration: int, shard: Shard) -> None:
             if self.verbose:
-                report(f"Iteration {iteration}, inertia {float(shard.inertia())}.")
+                print(f"Iteration {iteration}, inertia {float(shard.inertia())}.")
 
         for _ in range(n_runs):
             centers = self._starting_centers(shard, random_state, limit)

@@ -2,6 +2,6 @@
 
 - `memory`: poisoned allocations, and the check that kernels stay inside them.
 - `arrays`: device arrays that do not mix with host arrays, and read float32 subnormals as zero.
-- `kernels`: each launch is checked against the kernel as compiled, then run by Triton's interpreter.
+- `kernels`: each launch is checked against the compiled kernel, then interpreted.
 - `modules`: these under CuPy's names.
 """

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.standin.memory import allocate, current, machine
+from tests.standin.memory import SHARED_KB, allocate, current, machine
 
-FUNCTIONS = """abs argsort ascontiguousarray bincount clip copysign flatnonzero ldexp maximum minimum
-    nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
+FUNCTIONS = """abs argsort ascontiguousarray bincount clip copysign flatnonzero ldexp maximum
+    minimum nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
 METHODS = ["any", "argmin", "cumsum", "max", "min", "ravel", "repeat", "reshape", "sum"]
 WAITING = {"bincount", "flatnonzero", "nonzero"}  # the size of their result depends on the data
 MOVING = {"ascontiguousarray", "ravel", "repeat", "reshape", "stack"}  # these only move bits
@@ -33,8 +33,6 @@ class Device:
 
     @property
     def attributes(self):
-        from tests.standin.memory import SHARED_KB
-
         return {
             "MultiProcessorCount": 1,
             "MaxSharedMemoryPerBlockOptin": SHARED_KB[machine.capability] << 10,

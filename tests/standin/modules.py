@@ -79,7 +79,7 @@ vars(cupy).update(
 
 @contextmanager
 def installed(**settings):
-    """Make `import cupy` give the stand-in, on a machine with the given `memory.Machine` settings."""
+    """Make `import cupy` give the stand-in, with the given settings for `memory.Machine`."""
     machine.reset(**settings)
     outer = {name: sys.modules.get(name) for name in ("cupy", "cupyx")}
     sys.modules.update(cupy=cupy, cupyx=cupyx)

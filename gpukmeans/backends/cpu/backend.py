@@ -14,8 +14,8 @@ from gpukmeans.backends.chunks import ceil_div
 from gpukmeans.backends.cpu import assigner, distance, summing
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
-from gpukmeans.backends.threads import Result
 from gpukmeans.backends.protocol import Assigner, ClusterSums, HostArray, Lottery, Rows, Update
+from gpukmeans.backends.threads import Result
 
 FLAT_ROW = 512
 MOST_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows

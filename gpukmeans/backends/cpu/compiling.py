@@ -42,7 +42,7 @@ def inline(function: Compiled) -> Compiled:
 
 def callback(function: Compiled, argument_types: tuple[Any, ...]) -> Any:
     """Compile a function that kernels call by its `address`, without being specialized on it."""
-    compiled = CFunc(function, (argument_types, numba.void), locals={}, options=_OPTIONS)
+    compiled: Any = CFunc(function, (argument_types, numba.void), locals={}, options=_OPTIONS)
     compiled._cache = _cache_for(function)
     compiled.compile()
     return compiled

@@ -33,7 +33,9 @@ class Encoded(NamedTuple):
 def allocate(n_rows: int, n_features: int, as_bytes: bool) -> Encoded:
     measures = aligned_empty((n_rows, 4), np.float32)
     if as_bytes:
-        return Encoded(aligned_empty((n_rows, round_up(n_features, WIDTH) // 4), np.int32), measures)
+        return Encoded(
+            aligned_empty((n_rows, round_up(n_features, WIDTH) // 4), np.int32), measures
+        )
     return Encoded(aligned_empty((n_rows, n_features), np.float32), measures)
 
 

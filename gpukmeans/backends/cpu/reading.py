@@ -57,7 +57,8 @@ def reader_of(matrix: HostArray) -> Reader:
     values[:, -WIDTH:] = 0
     function = _row_copier(matrix.dtype).address
     ids = np.empty(n_rows, np.int64)
-    return Reader(function, matrix.ctypes.data, *matrix.strides, n_features, n_padded, ids, values)
+    (row_stride, column_stride), address = matrix.strides, matrix.ctypes.data
+    return Reader(function, address, row_stride, column_stride, n_features, n_padded, ids, values)
 
 
 @inline
@@ -183,7 +184,9 @@ def _load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) ->
 
 
 @literal_intrinsic
-def _load_strided(typing: Any, address: Any, step: Any, count: Any, dtype: Any, lanes: Any) -> Typed:
+def _load_strided(
+    typing: Any, address: Any, step: Any, count: Any, dtype: Any, lanes: Any
+) -> Typed:
     """Like `_load_some`, with lanes `step` bytes apart."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -6,7 +6,14 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
 from gpukmeans.backends.cpu.simd import Vec
-from gpukmeans.backends.limbs import DIGIT_MASK, FRACTION_BITS, LIMB_BITS, LOWEST_BIT, MAGNITUDE_BITS, UNIT_EXPONENT
+from gpukmeans.backends.limbs import (
+    DIGIT_MASK,
+    FRACTION_BITS,
+    LIMB_BITS,
+    LOWEST_BIT,
+    MAGNITUDE_BITS,
+    UNIT_EXPONENT,
+)
 from gpukmeans.backends.protocol import HostArray
 
 INFINITY_BITS = 0x7FF << 52
@@ -52,9 +59,9 @@ def move_rows(
                 changed_rows[n_changed] = first + simd.lowest_bit(changed)
                 changed &= changed - 1
                 n_changed += 1
-        for row in range(whole, end):
-            changed_rows[n_changed] = row
-            n_changed += old[row] != new[row]
+        for leftover in range(whole, end):
+            changed_rows[n_changed] = leftover
+            n_changed += old[leftover] != new[leftover]
 
         at = 0
         while at < n_changed:
@@ -116,7 +123,7 @@ def add_up(values: HostArray, weights: HostArray, start: int, stop: int, limbs: 
         bits = np.float64(term).view(np.int64) & MAGNITUDE_BITS
         exponent = bits >> 52
         significand = (bits & FRACTION_BITS) | (np.int64(exponent > 0) << 52)
-        position = max(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT)
+        position = simd.maximum(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT)
         limb, shift = position >> 5, position & (LIMB_BITS - 1)
         above = significand >> (LIMB_BITS - shift)
         limbs[limb] += (significand << shift) & DIGIT_MASK

@@ -136,7 +136,9 @@ def _add_byte_products(builder: Any, total: Any, row: Any, centers: Any) -> Any:
         shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
         pairs = call_llvm(builder, f"llvm.x86.{first}", shorts, [as_bytes(row), as_bytes(centers)])
         ones = shorts([1] * shorts.count)
-        return builder.add(total, call_llvm(builder, f"llvm.x86.{second}", total.type, [pairs, ones]))
+        return builder.add(
+            total, call_llvm(builder, f"llvm.x86.{second}", total.type, [pairs, ones])
+        )
     halves = []
     for lanes in range(4), range(4, 8):
         start, a, b = (shuffle(builder, value, value, lanes) for value in (total, row, centers))

@@ -101,7 +101,9 @@ class WideScreen:
     ) -> float:
         room = min(self.block_rows * max(32, len(self.order) // 8), MOST_CANDIDATES)
         block = allocate_block(self.block_rows, room + 2 * self.group_size, self.group_size)
-        n_scored, n_exact = wide_kernel.assign(reader, start, stop, self.frame, rows, centers, block)
+        n_scored, n_exact = wide_kernel.assign(
+            reader, start, stop, self.frame, rows, centers, block
+        )
         return float(EXACT_COST * n_exact - 3 * n_scored) if self.as_bytes else 0.0
 
     def _movers(self, members: HostArray, drifts: HostArray) -> tuple[HostArray, ...]:
@@ -130,5 +132,3 @@ class WideScreen:
             totals = words.view(np.int8).sum(axis=1, dtype=np.int32)
             panels[:, START] = -ROW_OFFSET * totals.reshape(count, PANEL)
         return panels
-
-

@@ -46,13 +46,13 @@ def decide(
             reader.ids[at] = block.rows[block.owners[np.uint32(first + at)]]
         read(reader, count)
         for at in range(count):
-            c, row = np.uint32(first + at), np.uint32(reader.ids[at])
-            i, center, label = block.owners[c], centers.ids[block.slots[c]], rows.labels[row]
+            pair, row = np.uint32(first + at), np.uint32(reader.ids[at])
+            i, center, label = block.owners[pair], centers.ids[block.slots[pair]], rows.labels[row]
             found, best = distance(reader.values, at, centers.padded, center), block.best[i]
             wins = (found < best) | ((found == best) & (center < label))
             rows.labels[row], block.best[i] = center if wins else label, simd.minimum(found, best)
             rows.upper[row] = simd.minimum(exact_bounds(found, frame)[1], rows.upper[row])
-            block.values[c] = found * frame.scale * frame.scale
+            block.values[pair] = found * frame.scale * frame.scale
     for c in range(n_open):
         i, slot = block.owners[c], block.slots[c]
         lost = centers.ids[slot] != rows.labels[block.rows[i]]

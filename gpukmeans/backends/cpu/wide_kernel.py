@@ -162,7 +162,7 @@ def _find_near(
         i, row = block.queue[np.uint32(at + r)], block.queued_rows[np.uint32(at + r)]
         scores = simd.load(extremes, 2 * LANES * r, LANES) + rows.measures[row, NORM]
         block.least[i, group] = simd.least(scores)
-        near_rows |= np.int64(simd.bits(scores < block.limits[i]) != 0) << r
+        near_rows |= (simd.bits(scores < block.limits[i]) != 0) << r
 
     pending = near_rows
     while pending:

@@ -28,8 +28,6 @@ SUMMED_ROWS = 4096
 class TritonBackend(CupyBackend):
     """See `protocol.Backend`."""
 
-    kernels = "Triton"
-
     def __init__(self, card: Card, only_screen: str | None = None) -> None:
         super().__init__(card)
         self.only_screen = only_screen

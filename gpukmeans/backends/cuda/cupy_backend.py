@@ -23,7 +23,6 @@ class CupyBackend(ArrayBackend):
 
     xp = cupy
     chunk_size = 1 << 21
-    kernels = "cuBLAS"
 
     def __init__(self, card: Card) -> None:
         self.card = card
@@ -50,9 +49,7 @@ class CupyBackend(ArrayBackend):
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
         return bool(n_bytes <= free)
 
-    def put(
-        self, array: Array, on_arrival: Callable[[Array], None] = lambda part: None
-    ) -> Array:
+    def put(self, array: Array, on_arrival: Callable[[Array], None] = lambda part: None) -> Array:
         """`on_arrival` is given each run of rows as soon as its transfer is queued."""
         if isinstance(array, np.ndarray):
             return upload(array, on_arrival)

@@ -63,7 +63,9 @@ def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, H
     return X, centers
 
 
-def _answers(backend: Backend, X: HostArray, start: HostArray, screen: str | None) -> dict[str, Any]:
+def _answers(
+    backend: Backend, X: HostArray, start: HostArray, screen: str | None
+) -> dict[str, Any]:
     rows, centers = backend.load(X), backend.put(start)
     answers: dict[str, Any] = {"range": [rows.largest, rows.smallest]}
     if screen is None:

@@ -107,4 +107,6 @@ def _load(card: Card, kernel: Any, kinds: tuple[Any, ...], warps: int, stages: i
 
 
 def _triton_name(dtype: np.dtype[Any]) -> str:
-    return "bf16" if dtype.name == "bfloat16" else f"{_TRITON_KINDS[dtype.kind]}{8 * dtype.itemsize}"
+    return (
+        "bf16" if dtype.name == "bfloat16" else f"{_TRITON_KINDS[dtype.kind]}{8 * dtype.itemsize}"
+    )

@@ -26,6 +26,6 @@ class Status:
 
     def read(self) -> HostArray:
         """Wait for the device, and return what has been added since the last call."""
-        now = self.counters.get()
+        now: HostArray = self.counters.get()
         self.latest, self._seen = now - self._seen, now
         return self.latest

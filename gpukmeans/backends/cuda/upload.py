@@ -31,7 +31,7 @@ def _upload_in_chunks(array: HostArray, on_arrival: Callable[[Array], None]) -> 
     stream = cupy.cuda.get_current_stream()
     chunks = list(row_chunks(len(array), array[:1].nbytes, BUFFER_BYTES))
     buffers = [cupyx.empty_pinned(array[chunk].shape, array.dtype) for chunk in chunks[:2]]
-    sent = []
+    sent: list[cupy.cuda.Event] = []
     try:
         for turn, chunk in enumerate(chunks):
             if turn >= 2:

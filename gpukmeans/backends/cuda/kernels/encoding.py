@@ -137,7 +137,9 @@ def encode_centers(
         columns = start + tl.arange(0, COLUMNS)[None, :]
         difference = read(centers, D, 1, ids, columns, D) - read(previous, D, 1, ids, columns, D)
         squares += difference * difference
-    drift = (tl.sqrt(tl.sum(squares, axis=1)) * tl.load(terms + SCALE) + tl.load(terms + FLOOR)) * UP
+    drift = (
+        tl.sqrt(tl.sum(squares, axis=1)) * tl.load(terms + SCALE) + tl.load(terms + FLOOR)
+    ) * UP
     drift = tl.minimum(drift, 2.0**100).to(tl.float32)
     tl.store(drifts + places, drift)
     # Floats that are not negative are ordered as their bits are.

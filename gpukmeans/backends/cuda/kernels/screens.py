@@ -195,7 +195,7 @@ def screen_direct(
         return
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.load(active + tl.minimum(places, n_active - 1))
-    values = ()
+    values = ()  # type: tuple[tl.tensor, ...]
     norm = tl.zeros((ROWS,), tl.float32)
     for j in tl.static_range(D):
         column = tl.full((1,), j, tl.int32)

@@ -1,0 +1,5 @@
+import sys
+
+from gpukmeans.cli.main import main
+
+sys.exit(main())

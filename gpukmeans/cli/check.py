@@ -1,0 +1,88 @@
+"""`gpukmeans check`: what is installed, which kernels are chosen, and whether all devices agree."""
+
+import platform
+import re
+from collections.abc import Iterator
+from importlib import metadata
+
+import numpy as np
+
+from gpukmeans.algorithms.lloyd import lloyd
+from gpukmeans.algorithms.seeding import kmeans_plusplus
+from gpukmeans.backends import selection
+from gpukmeans.backends.array.arithmetic import output_dtype
+from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.cuda import discovery, tiles
+from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.protocol import Backend, HostArray
+from gpukmeans.backends.shard import Shard
+
+PACKAGES = re.compile(r"gpukmeans|numpy|scikit-learn|numba|triton|cupy.*", re.IGNORECASE)
+# Rows, columns, clusters and dtype: few columns, rows that stay in place, and rows that stream.
+PROBLEMS = [(1500, 3, 12, "uint8"), (400, 48, 20, "float32"), (150, 300, 6, "float64")]
+
+
+def check(require_gpu: bool) -> int:
+    """Return 0 if every device gives the bits of plain NumPy."""
+    from gpukmeans.backends.cpu import target
+    from gpukmeans.backends.cpu.backend import CpuBackend
+
+    versions = {
+        d.name: d.version for d in metadata.distributions() if PACKAGES.fullmatch(d.name or "")
+    }
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    print(", ".join(f"{name} {version}" for name, version in sorted(versions.items())))
+
+    n_threads = selection.default_threads()
+    bytes_by = f"int8 by {target.BYTE_DOT.name}" if target.BYTE_DOT else "no int8"
+    print(f"\ncpu: {n_threads} threads; Numba kernels with {target.LANES} lanes, {bytes_by}")
+    wanted = [_fit(ArrayBackend(), X, k) for X, k in _problems()]
+    all_agree = _agrees(CpuBackend(n_threads), wanted)
+
+    try:
+        n_cards = discovery.count_cards()
+    except DeviceError as error:
+        print(f"\nNo GPU: {error}")
+        n_cards = 0
+    for number in range(n_cards):
+        backend = discovery.open_backend(number)
+        card, driver = backend.card, discovery.import_cupy().cuda.runtime.driverGetVersion()
+        print(
+            f"\n{backend.device}: {card.name}, compute capability {card.capability / 10}, "
+            f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
+        )
+        reason = discovery.why_not_triton(card)
+        tuned = f"Triton kernels with the tiles for {tiles.kind_of(card)} cards"
+        print(f"  cuBLAS screen, because {reason}" if reason else f"  {tuned}")
+        all_agree &= _agrees(backend, wanted)
+
+    passed = all_agree and (n_cards > 0 or not require_gpu)
+    print(f"\n{'OK' if passed else 'FAILED'}: checked the CPU and {n_cards} GPU(s).")
+    return 0 if passed else 1
+
+
+def _problems() -> Iterator[tuple[HostArray, int]]:
+    rng = np.random.default_rng(0)
+    for n_rows, n_features, n_clusters, dtype in PROBLEMS:
+        yield rng.uniform(0, 50, (n_rows, n_features)).astype(dtype), n_clusters
+
+
+def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
+    with backend.active():
+        shard = Shard(backend, backend.load(X), None, n_clusters, output_dtype(X))
+        start = kmeans_plusplus(shard, np.random.RandomState(0))
+        run = lloyd(shard, start, max_iter=4, tol=1e-4, relocate=True)
+        arrays = (backend.to_host(array).tolist() for array in (run.labels, run.centers))
+        return *arrays, run.inertia, run.n_iter
+
+
+def _agrees(backend: Backend, wanted: list[tuple[object, ...]]) -> bool:
+    verdicts = []
+    for (X, n_clusters), answer in zip(_problems(), wanted, strict=True):
+        try:
+            verdict = "identical" if _fit(backend, X, n_clusters) == answer else "DIFFERENT"
+        except DeviceError as error:
+            verdict = f"FAILED: {error}"
+        print(f"  {len(X)} x {X.shape[1]} {X.dtype}, k={n_clusters}: {verdict}", flush=True)
+        verdicts.append(verdict)
+    return set(verdicts) == {"identical"}

@@ -1,0 +1,48 @@
+"""Launch every GPU kernel on small, ragged shapes: `python -m tests.every_kernel`.
+
+This is what compute-sanitizer watches, and what the tests of the machine code compile.
+"""
+
+import numpy as np
+
+from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.shard import Shard
+
+# Screen, columns and clusters; the columns are those of the largest tile of each kind.
+SHAPES = [
+    ("direct", 12, 70),
+    ("float16", 250, 131),
+    ("float16", 300, 131),
+    ("int8", 250, 131),
+    ("int8", 600, 131),
+    ("float32", 250, 70),
+]
+
+
+def launch_every_kernel(shapes=SHAPES):
+    from gpukmeans.backends.cuda.backend import TritonBackend
+
+    class UnverifiedBackend(TritonBackend):
+        def verify(self, *arguments):
+            """Without this, kernels that are only compiled would be refused."""
+
+    rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
+    for screen, n_features, n_clusters in shapes:
+        backend = UnverifiedBackend(discovery.open_backend(None).card, screen)
+        X = rng.standard_normal((141, n_features), dtype)
+        X[-1] = X[0] = X[1]  # a tie, for the exact decision
+        with backend.active():
+            rows = backend.load(X)
+            shard = Shard(backend, rows, None, n_clusters, dtype)
+            shard.restart()
+            shard.assign(shard.take(np.arange(n_clusters)))
+            shard.assign(shard.means().centers)
+            shard.inertia()
+            backend.distance_matrix(rows, shard.centers[:17], dtype)
+
+
+if __name__ == "__main__":
+    # Without the pool each array is an allocation of its own, whose ends a sanitizer can see.
+    getattr(discovery.import_cupy().cuda, "set_allocator", lambda allocator: None)(None)
+    launch_every_kernel()
+    print(f"Launched every kernel on {len(SHAPES)} shapes.")

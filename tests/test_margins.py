@@ -1,0 +1,115 @@
+"""Under the worst rounding the margins are enough, and not much less would be.
+
+Each problem is one row and two centers. Center 0 is nearer, but the errors all favor center 1,
+by most of what the margins allow. With the margins cut, the label must come out wrong: that shows
+that these tests can fail.
+"""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from gpukmeans.backends import frame
+from gpukmeans.backends.frame import Frame
+from tests import oracle
+from tests.conftest import stand_in
+
+D = 512
+SIZE = 48.0
+
+
+def misleading_rounding(error, level):
+    """All values round to whole numbers, each error in line with the point that it multiplies.
+
+    The last columns are exact. They pin a byte's step to 1, and take back most of center 0's lead.
+    """
+    signs = np.resize([1.0, -1.0], D - 4)
+    push = np.floor(np.sqrt(0.9 * error * SIZE * len(signs)))
+    row = np.r_[SIZE * signs + error, push, push, level, 0]
+    center = np.r_[SIZE + error * signs, -push, -push, 0, level]
+    other = np.r_[-center[:-1], level]
+    assert oracle.assign(row[None], np.array([center, other]))[0] == [0]
+    return row[None], np.array([center, other])
+
+
+def gpu_label(X, centers, screen, cut):
+    from gpukmeans.backends.cuda import assigner, discovery
+
+    backend = discovery.open_backend(None)
+    identity = Frame(np.zeros(X.shape[1]), 1.0, 2.0**-48)
+    screened = assigner.ScreenedRows(backend, backend.put(X), 2, identity, screen)
+    if cut:
+        cut_margins(screened)
+    return int(screened.assign(backend.put(centers))[0])
+
+
+def cut_margins(screened):
+    """Halve the margins: move each point's lower score up, and narrow its width."""
+    run = screened.score.run
+
+    def halve_and_run():
+        for measures in (screened.score.arguments[1].host, screened.center_measures.host):
+            measures[0] += measures[1] / 4
+            measures[1] /= 2
+        run()
+
+    screened.score = mock.Mock(run=halve_and_run, arguments=screened.score.arguments)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("kind", ["int8", "float16"])
+def test_rounding_of_the_gpu_copies(kind, cut):
+    problem = misleading_rounding(SIZE / (128 if kind == "int8" else 4096), level=127)
+    with stand_in():
+        assert gpu_label(*problem, kind, cut) == int(cut)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_truncation_in_the_tensor_cores(cut):
+    """Each term loses up to 2^-23 of the sum of magnitudes twice: on aligning, and on adding."""
+    X = np.r_[np.full(D - 1, 1.0), 0][None]
+    centers = np.repeat(X, 2, axis=0)
+    centers[1, -1] = 2.0**-6
+    with stand_in():
+        from triton.runtime.interpreter import interpreter_builder as builder
+
+        exact_dot = builder.create_dot
+
+        def worst_dot(a, b, total, *rest):
+            result = exact_dot(a, b, total, *rest)
+            loss = 2 * a.data.shape[1] * 2.0**-23 * (D - 1)
+            result.data[:, :2] += np.float32([-loss, loss])
+            return result
+
+        with mock.patch.object(builder, "create_dot", worst_dot):
+            assert gpu_label(X, centers, "float32", cut) == int(cut)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_rounding_of_the_cpu_bytes(cut):
+    from gpukmeans.backends.cpu import assigner, encoding, wide
+
+    if not encoding.LEVELS:
+        pytest.skip("this processor has no dot product of bytes")
+    X, centers = misleading_rounding(SIZE / 128, encoding.LEVELS)
+    screen = wide.WideScreen(D, 2, Frame(np.zeros(D), 1.0, 2.0**-48), as_bytes=True)
+    encoded = screen.encode_centers(centers, assigner.NO_DRIFTS)
+    if cut:
+        encoded.panels.view(np.float32)[:, [encoding.ERROR, encoding.LENGTH]] /= 2
+    assert assigner._assign_once(screen, X, encoded)[0].tolist() == [int(cut)]
+
+
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("screen", ["cpu-narrow", "cpu-float32", "cublas"], indirect=True)
+def test_float32_rounding(screen, cut, monkeypatch):
+    """Rows on the border between two close centers, far from the middle of the data."""
+    if cut:
+        monkeypatch.setattr(frame, "UNIT_ROUNDOFF", 0.0)
+    rng = np.random.default_rng(0)
+    centers = np.r_[np.zeros((3, 8)), rng.normal(size=(2, 8)) + 300]
+    X = centers[3:].mean(axis=0) + 1e-4 * rng.normal(size=(500, 8))
+    backend = screen()
+    with backend.active():
+        labels = backend.to_host(backend.nearest(backend.load(X), backend.put(centers)))
+    assert np.array_equal(labels, oracle.assign(X, centers)[0]) != cut

@@ -1,0 +1,107 @@
+"""The project as it is handed over: packages, demo, documents, Docker and the GPU script."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpukmeans.cli.main import main
+from tests.checks import ROOT, run_python
+
+FIT = """
+import gpukmeans, numpy as np, sys
+from gpukmeans.backends import selection
+selection.PLAIN_SECONDS = float(sys.argv[1])
+model = gpukmeans.KMeans(2, init=[[0], [9]]).fit(np.float32([[0], [1], [10], [11]]))
+print(gpukmeans.__file__, model.inertia_, "numba" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_install_outside_the_checkout(source, tmp_path):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    shutil.copytree(ROOT / "gpukmeans", copy / "gpukmeans", ignore=shutil.ignore_patterns("__pyc*"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    offline = ["-q", "--no-deps", "--no-index", "--no-build-isolation"]
+    if source == "wheel":
+        run_python("-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, copy)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in ("init -q", "add .", "commit -qm copy"):
+            subprocess.run([*git, *command.split()], cwd=copy, check=True)
+        package = f"git+{copy.as_uri()}"
+    run_python("-m", "pip", "install", *offline, "--no-compile", "--target", site, package)
+    assert (site / "gpukmeans" / "py.typed").exists() and (site / "bin" / "gpukmeans").exists()
+
+    # Permissions do not bind root, so a file blocks each place where a cache could go.
+    for package_folder in (site / "gpukmeans").rglob("__init__.py"):
+        (package_folder.parent / "__pycache__").touch()
+    blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
+    environment = os.environ | blocked | {"PYTHONPATH": str(site)}
+    tuned = source == "wheel"
+    printed = run_python("-c", FIT, int(not tuned), cwd=tmp_path, env=environment)
+    assert printed == f"{site / 'gpukmeans' / '__init__.py'} 1.0 {tuned}\n"
+
+
+def test_a_later_process_uses_the_cache():
+    forbid = "import numba.core.compiler as c; c.compile_extra = None\n"
+    run_python("-c", FIT, 0)
+    assert run_python("-c", forbid + FIT, 0).endswith("1.0 True\n")
+
+
+def test_demo(capsys):
+    assert main(["demo"]) == 0
+    printed = capsys.readouterr().out
+    assert "inertia 1277.9285" in printed and "6 of 178 wrong" in printed
+    table = [list(map(int, row.split())) for row in re.findall(r"class \d(.*)", printed)]
+    assert table == [[59, 0, 0], [3, 65, 3], [0, 0, 48]]
+    assert re.search(r"gpukmeans +[\d.]+ s.*\n +scikit-learn +[\d.]+ s", printed)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name
+)
+def test_examples_run_and_links_lead_somewhere(page):
+    text = page.read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_imports_point_one_way():
+    layers = ["backends", "data", "algorithms", "estimators", "cli"]
+    for rank, layer in enumerate(layers):
+        for path in (ROOT / "gpukmeans" / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("gpukmeans."):
+                    assert layers.index(node.module.split(".")[1]) <= rank, (path, node.module)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="hadolint is installed on Linux only")
+def test_dockerfile_passes_the_linter():
+    hadolint = Path(sys.executable).with_name("hadolint")
+    done = subprocess.run([hadolint, ROOT / "Dockerfile"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_gpu_script_fails_without_a_gpu_and_carries_on(tmp_path, monkeypatch):
+    from ci import gpu_report
+
+    real = gpu_report.steps(rehearse=False)
+    slow = gpu_report.Step("Slow", 1, [sys.executable, "-c", "import time; time.sleep(60)"])
+    absent = gpu_report.Step("Absent", 1, [str(tmp_path / "no-such-tool")])
+    fine = gpu_report.Step("Fine", 30, [sys.executable, "-c", "print('all well')"])
+    monkeypatch.setattr(gpu_report, "steps", lambda rehearse: [real[0], slow, absent, fine])
+    monkeypatch.setattr(sys, "argv", ["gpu", "--report", str(tmp_path / "report.md")])
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    assert gpu_report.main() == 1
+    report = (tmp_path / "report.md").read_text()
+    assert re.findall(r"## \w+: (\w+)", report) == ["FAILED"] * 3 + ["passed"]
+    assert "No GPU: " in report and "all well" in report
