@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.cuda import discovery, known_answer
 
 CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8"]
 GPU_SCREENS = ["triton-direct", "triton-int8", "triton-float16", "triton-float32", "cublas"]
@@ -95,6 +95,8 @@ def _using(name, config, monkeypatch):
         monkeypatch.setattr(selection, "select_backend", lambda *job: make())
         make.name = name
         make.is_interpreted = family == "triton" and not config.getoption("--gpu")
+        if make.is_interpreted:  # the known-answer check has its own tests, and is slow here
+            monkeypatch.setattr(known_answer, "verify", lambda *problem: None)
         yield make
 
 

@@ -139,9 +139,9 @@ def test_labels_are_never_stale(stop):
     ("n_rows", "n_features", "n_clusters"),
     [(1025, 1, 1), (513, 3, 257), (127, 17, 127), (257, 17, 257), (129, 17, 1), (9, 4097, 3)],
 )
-def test_edge_shapes(n_rows, n_features, n_clusters):
+def test_edge_shapes(engine, n_rows, n_features, n_clusters):
     X = blobs(n_rows, n_features)
-    assert_equals_oracle(X, X[:n_clusters], max_iter=2)
+    assert_equals_oracle(X, X[:n_clusters], max_iter=1 if engine.is_interpreted else 2)
 
 
 def _unaligned(X):

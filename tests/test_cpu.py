@@ -167,6 +167,8 @@ print(len(found), len({*found, fit()}))
     [("haswell", "+avx2,+fma", "8 vpmaddubsw"), ("generic", "", "8 None")],
 )
 def test_other_instruction_sets(name, features, expected):
+    if expected == f"{target.LANES} {target.BYTE_DOT and target.BYTE_DOT.name}":
+        pytest.skip("the rest of the suite runs on this instruction set")
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     describe = (
         "from gpukmeans.backends.cpu.target import *; print(LANES, BYTE_DOT and BYTE_DOT.name)"

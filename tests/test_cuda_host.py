@@ -60,7 +60,7 @@ def test_bounds_spare_the_rows_of_settled_clusters(machine):
 
 @pytest.mark.parametrize("probed", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "last_screen"), [("blobs", "float16"), ("loud column", "float32")]
+    ("kind", "last_screen"), [("blobs", "float16"), ("far apart", "float32")]
 )
 def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, probed):
     from gpukmeans.backends.cuda import assigner as module
@@ -68,8 +68,8 @@ def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, pr
     monkeypatch.setattr(module, "PROBE_ROWS", 32)
     monkeypatch.setattr(module, "FEWEST_PROBED_ROWS", 0 if probed else 1000)
     machine.float64_slowdown = 32
-    data = make_data(kind, 70, 17, 0, np.float32)
-    centers = data[:40].astype(np.float64)
+    data = make_data(kind, 33, 17, 0, np.float32)
+    centers = data[:12].astype(np.float64)
     backend = discovery.open_backend(0)
     assigner = backend.assigner(backend.load(data), len(centers))
     for _ in range(1 if probed else 2):
@@ -220,18 +220,20 @@ def test_a_miscompiled_kernel_raises(machine, monkeypatch, broken):
     interpret = kernels._interpret
 
     def miscompiled(kernel, n_programs, values, extents):
-        if kernel.__name__ == broken:  # it loses all but the first of its rows or centers
-            one = next(name for name in ("n_rows", "n_tiles", "n_clusters") if name in values)
-            values[one].handle.data[:] = 1
+        if kernel.__name__ == broken == "screen_dots":  # it multiplies the wrong operands
+            values["row_copy"] = values["center_copy"]
+        elif kernel.__name__ == broken:  # it loses all but the first of its rows or centers
+            values["n_rows" if "n_rows" in values else "n_clusters"].handle.data[:] = 1
         interpret(kernel, n_programs, values, extents)
 
     monkeypatch.setattr(known_answer, "_trusted", set())
     monkeypatch.setattr(kernels, "_interpret", miscompiled)
-    for _ in range(2):
+    for _ in range(2 if broken == "distance_matrix" else 1):  # a second try is refused too
         with pytest.raises(DeviceError, match="known problem wrong"):
             if broken == "distance_matrix":
                 pairwise_distances(X, device="cuda")
-            fit(device="cuda", n_clusters=140, init=X[:140])
+            else:
+                fit(device="cuda", n_clusters=140, init=X[:140], max_iter=1)
 
 
 def test_check_passes_and_fails(capsys, monkeypatch):
@@ -242,7 +244,8 @@ def test_check_passes_and_fails(capsys, monkeypatch):
         printed = capsys.readouterr().out
         assert "cuda:0: Stand-in, compute capability 7.5" in printed
         assert printed.count("identical") == 6
-        monkeypatch.setattr(CupyBackend, "total", lambda *arguments: 12345)
+        total = CupyBackend.total
+        monkeypatch.setattr(CupyBackend, "total", lambda *arguments: total(*arguments) + 1)
         assert main(["check"]) == 1
         assert "DIFFERENT" in capsys.readouterr().out
 

@@ -18,6 +18,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
+from tests.standin import shortcuts
 from tests.standin.arrays import ndarray
 from tests.standin.memory import POISON, SHARED_KB, current, extent_of, machine
 
@@ -103,6 +104,7 @@ def _interpreting():
     scope = interpreter._patch_lang(_interpreting.__wrapped__)
     scope.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
     scope.set_attr(JITFunction, "__call__", lambda f, *a, **k: _interpretable(f.fn)(*a, **k))
+    shortcuts.take(scope)
     try:
         yield
     finally:

@@ -52,7 +52,7 @@ def verify(backend: "TritonBackend", values: Array, n_clusters: int, screen: str
 
 
 def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, HostArray]:
-    """Rows beside their centers, rows far from all, and a tie between the first and last center."""
+    """Rows beside their centers, rows far from all, a tie, and a near tie that the later wins."""
     rng = np.random.default_rng(0)
     n_rows = min(max(MOST_PRODUCTS // (n_features * n_clusters), 4), 40)
     X = rng.uniform(0, 2 if dtype.kind == "b" else 100, (n_rows, n_features))
@@ -60,6 +60,8 @@ def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, H
     centers = X[rng.integers(n_rows // 2, size=n_clusters)].astype(np.float64)
     centers += rng.normal(size=centers.shape) * rng.uniform(0, 10, (n_clusters, 1))
     centers[0] = centers[-1] = X[0].astype(np.float64) + 0.001
+    if n_clusters > 3:
+        centers[[1, -2]] = X[1].astype(np.float64) + np.array([[0.001 + 1e-12], [0.001]])
     return X, centers
 
 
