@@ -59,9 +59,7 @@ def test_bounds_spare_the_rows_of_settled_clusters(machine):
 
 
 @pytest.mark.parametrize("probed", [False, True])
-@pytest.mark.parametrize(
-    ("kind", "last_screen"), [("blobs", "float16"), ("far apart", "float32")]
-)
+@pytest.mark.parametrize(("kind", "last_screen"), [("blobs", "float16"), ("far apart", "float32")])
 def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, probed):
     from gpukmeans.backends.cuda import assigner as module
 

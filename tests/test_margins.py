@@ -16,7 +16,7 @@ from tests import oracle
 from tests.conftest import stand_in
 
 D = 512
-SIZE = 48.0
+SIZE = 32.0
 
 
 def misleading_rounding(error, level):

@@ -15,6 +15,11 @@ from gpukmeans.backends.protocol import HostArray
 
 LEVELS = BYTE_DOT.levels if BYTE_DOT else 0
 ROW_OFFSET = BYTE_DOT.row_offset if BYTE_DOT else 0
+SHORT_RUN = BYTE_DOT.short_run if BYTE_DOT else 0
+RUN_COLUMNS = 4 * SHORT_RUN or WIDTH  # bytes are padded to a multiple
+# Two vectors of this length, even after rounding, have a dot product that fits in 16 bits.
+LONGEST_HALF_RUN = 179
+FIRST_HALF = 0b00110011  # the columns that meet in the lower 16 bits of a word
 ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which lands in the lowest bits
 SMALLEST_STEP = 2.0**-60
 
@@ -33,9 +38,8 @@ class Encoded(NamedTuple):
 def allocate(n_rows: int, n_features: int, as_bytes: bool) -> Encoded:
     measures = aligned_empty((n_rows, 4), np.float32)
     if as_bytes:
-        return Encoded(
-            aligned_empty((n_rows, round_up(n_features, WIDTH) // 4), np.int32), measures
-        )
+        n_words = round_up(n_features, RUN_COLUMNS) // 4
+        return Encoded(aligned_empty((n_rows, n_words), np.int32), measures)
     return Encoded(aligned_empty((n_rows, n_features), np.float32), measures)
 
 
@@ -95,11 +99,20 @@ def _encode_bytes(
         count = read_range(reader, first, stop)
         for i in range(count):
             largest = simd.splat(SMALLEST_STEP * LEVELS, WIDTH)
-            for j in range(0, reader.n_padded, WIDTH):
-                value = framed(values, i, j, frame)
-                simd.store(values, (i, j), value)
-                largest = simd.maximum(largest, simd.absolute(value))
-            measures[first + i, STEP] = simd.greatest(largest) * (1 / LEVELS)
+            heaviest = 0.0
+            for run in range(0, reader.n_padded, RUN_COLUMNS):
+                squares = simd.splat(0.0, WIDTH)
+                for j in range(run, min(run + RUN_COLUMNS, reader.n_padded), WIDTH):
+                    value = framed(values, i, j, frame)
+                    simd.store(values, (i, j), value)
+                    largest = simd.maximum(largest, simd.absolute(value))
+                    squares = simd.multiply_add(value, value, squares)
+                if SHORT_RUN:
+                    half = simd.fold(simd.where(simd.mask(FIRST_HALF, WIDTH), squares, 0.0))
+                    heaviest = max(heaviest, half, simd.fold(squares) - half)
+            measures[first + i, STEP] = max(
+                simd.greatest(largest) * (1 / LEVELS), np.sqrt(heaviest) * (1 / LONGEST_HALF_RUN)
+            )
         for i in range(count):
             row = first + i
             step = np.float64(measures[row, STEP])
@@ -113,6 +126,8 @@ def _encode_bytes(
                 error = simd.multiply_add(residual, residual, error)
                 low_bits = simd.reinterpret(shifted, np.int64) + offset
                 simd.store(codes, (row, j), simd.convert(low_bits, np.int8))
+            for j in range(reader.n_padded, codes.shape[1], WIDTH):
+                simd.store(codes, (row, j), simd.splat(np.int8(offset), WIDTH))
             squared, away = simd.fold(norm), np.sqrt(simd.fold(error))
             measures[row, NORM] = squared * (1 - gamma)
             measures[row, ERROR] = away * (1 + SLACK)

@@ -12,10 +12,10 @@ _FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split
 # 32-bit lanes in a vector. Without AVX, LLVM spreads eight over two registers.
 LANES = 16 if "+avx512bw" in _FEATURES else 8
 # The wide screen keeps TILE_ROWS x PANEL dot products in registers.
-TILE_ROWS = 8
-PANEL = 32 if LANES == 16 else 8
+TILE_ROWS = 8 if LANES == 16 else 4
+PANEL = 2 * LANES
 # The narrow screen scores this many rows at a time, one in each lane.
-STRIP = 64 if LANES == 16 else 16
+STRIP = 4 * LANES
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,13 @@ class ByteDot:
     name: str
     levels: int  # rows and centers are rounded to whole numbers up to this size
     row_offset: int  # added to rows where the instruction wants one side unsigned
+    short_run: int = 0  # words whose products are added in 16 bits first; see `tile.py`
 
 
 BYTE_DOT: ByteDot | None = None
 if {"+avx512vnni", "+avxvnni"} & _FEATURES:
     BYTE_DOT = ByteDot("vpdpbusd", 127, 128)
 elif "+avx2" in _FEATURES:
-    BYTE_DOT = ByteDot("vpmaddubsw", 90, 90)  # 2 · 180 · 90 stays below where it saturates
+    BYTE_DOT = ByteDot("vpmaddubsw", 90, 90, 8)  # 2 · 180 · 90 stays below where it saturates
 elif "+dotprod" in _FEATURES:
     BYTE_DOT = ByteDot("sdot", 127, 0)

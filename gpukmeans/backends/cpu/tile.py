@@ -3,8 +3,12 @@
 Rows and centers are both runs of 32-bit words. A word is one float32 or four bytes. Rounding to
 bytes moves a dot product by at most each point's error times the other's length; a score is low
 by that much, and a high score is high by that much. Neither includes the row's norm.
+
+AVX2 needs a second multiplication to widen products of bytes, so they are first added in 16 bits
+over a short run of words. Those sums may wrap on the way, but the encoding makes each result fit.
 """
 
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -12,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, STEP
+from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, SHORT_RUN, STEP
 from gpukmeans.backends.cpu.simd import (
     I32,
     I64,
@@ -25,11 +29,12 @@ from gpukmeans.backends.cpu.simd import (
 )
 from gpukmeans.backends.cpu.target import BYTE_DOT, LANES, PANEL, TILE_ROWS
 
-# A panel is [FIRST_WORD + words, PANEL]. Its first lines are the centers' measures, with the
-# factors of a score already in them, and then the values from which their dot products start.
-START, FIRST_WORD = 4, 5
+# A panel is [lines, PANEL]: the centers' measures, with the factors of a score already in them,
+# their words, and the values from which their dot products start, a line for each run.
+FIRST_WORD = 4
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
+SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
 @intrinsic
@@ -73,16 +78,37 @@ def score_tile(
         places = [builder.add(position, I64(r)) for r in range(TILE_ROWS)]
         rows = [builder.zext(builder.load(pointer(2, place)), I64) for place in places]
         row_words = [pointer(0, row) for row in rows]
-        starts = panel_line(I64(START), word_vector)
-        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
+        n_words = builder.extract_value(
+            context.make_array(words)(context, builder, args[0]).shape, 1
+        )
+        first_start = builder.add(n_words, I64(FIRST_WORD))
 
-        shape = context.make_array(words)(context, builder, args[0]).shape
-        with cgutils.for_range(builder, builder.extract_value(shape, 1)) as loop:
-            centers = panel_line(builder.add(loop.index, I64(FIRST_WORD)), word_vector)
-            for first, row_sums in zip(row_words, sums, strict=True):
-                word = broadcast(first, loop.index)
-                for center, total in zip(centers, row_sums, strict=True):
-                    builder.store(add_products(builder, builder.load(total), word, center), total)
+        def add_word(index: Any, totals: list[list[Any]]) -> list[list[Any]]:
+            centers = panel_line(builder.add(index, I64(FIRST_WORD)), word_vector)
+            repeated = (broadcast(first, index) for first in row_words)
+            return [
+                [add_products(builder, total, word, center) for total, center in zip(line, centers)]  # noqa: B905
+                for line, word in zip(totals, repeated, strict=True)
+            ]
+
+        in_runs = as_bytes and SHORT_RUN
+        starts = (
+            [word_vector(None)] * len(lanes) if in_runs else panel_line(first_start, word_vector)
+        )
+        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
+        n_steps = builder.udiv(n_words, I64(SHORT_RUN)) if in_runs else n_words
+        with cgutils.for_range(builder, n_steps) as loop:
+            if in_runs:
+                totals = [panel_line(builder.add(first_start, loop.index), SHORTS)] * len(rows)
+                first = builder.mul(loop.index, I64(SHORT_RUN))
+                for word in range(SHORT_RUN):
+                    totals = add_word(builder.add(first, I64(word)), totals)
+            else:
+                totals = add_word(loop.index, [list(map(builder.load, line)) for line in sums])
+            for place, total in zip(chain(*sums), chain(*totals), strict=True):
+                if in_runs:
+                    total = builder.add(builder.load(place), _add_pairs(builder, total))
+                builder.store(total, place)
 
         of_centers = {name: panel_line(I64(name)) for name in (NORM, STEP, LENGTH, ERROR)}
         for r, row in enumerate(rows):
@@ -131,13 +157,9 @@ def _add_byte_products(builder: Any, total: Any, row: Any, centers: Any) -> Any:
         name = f"llvm.x86.avx512.vpdpbusd.{width}"
         return call_llvm(builder, name, total.type, [total, row, centers])
     if BYTE_DOT.name == "vpmaddubsw":
-        names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
-        first, second = names if width == 512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-        shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
-        pairs = call_llvm(builder, f"llvm.x86.{first}", shorts, [as_bytes(row), as_bytes(centers)])
-        ones = shorts([1] * shorts.count)
+        name = "llvm.x86." + ("avx512.pmaddubs.w.512" if LANES == 16 else "avx2.pmadd.ub.sw")
         return builder.add(
-            total, call_llvm(builder, f"llvm.x86.{second}", total.type, [pairs, ones])
+            total, call_llvm(builder, name, SHORTS, [as_bytes(row), as_bytes(centers)])
         )
     halves = []
     for lanes in range(4), range(4, 8):
@@ -146,3 +168,8 @@ def _add_byte_products(builder: Any, total: Any, row: Any, centers: Any) -> Any:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
         halves.append(call_llvm(builder, name, ir.VectorType(I32, 4), operands))
     return shuffle(builder, halves[0], halves[1], range(8))
+
+
+def _add_pairs(builder: Any, shorts: Any) -> Any:
+    name = "llvm.x86." + ("avx512.pmaddw.d.512" if LANES == 16 else "avx2.pmadd.wd")
+    return call_llvm(builder, name, ir.VectorType(I32, LANES), [shorts, SHORTS([1] * SHORTS.count)])

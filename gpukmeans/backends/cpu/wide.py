@@ -10,11 +10,18 @@ import numpy as np
 
 from gpukmeans.backends.chunks import ceil_div, round_up
 from gpukmeans.backends.cpu import encoding, wide_kernel
-from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, ROW_OFFSET, STEP, Encoded
+from gpukmeans.backends.cpu.encoding import (
+    ERROR,
+    LENGTH,
+    NORM,
+    ROW_OFFSET,
+    SHORT_RUN,
+    STEP,
+    Encoded,
+)
 from gpukmeans.backends.cpu.grouping import group_neighbors
 from gpukmeans.backends.cpu.reading import Reader, aligned_empty, reader_of
 from gpukmeans.backends.cpu.target import LANES, PANEL
-from gpukmeans.backends.cpu.tile import FIRST_WORD, START
 from gpukmeans.backends.cpu.wide_layout import GROUPS, WideCenters, WideRows, allocate_block
 from gpukmeans.backends.frame import SLACK, Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
@@ -122,13 +129,20 @@ class WideScreen:
         return movers, ranked[:, 0].copy(), spared
 
     def _panels(self, words: HostArray, measures: HostArray) -> HostArray:
-        count = len(words) // PANEL
-        panels = aligned_empty((count, FIRST_WORD + words.shape[1], PANEL), words.dtype)
-        panels[:, FIRST_WORD:] = words.reshape(count, PANEL, -1).transpose(0, 2, 1)
         measures[:, [STEP, ERROR, LENGTH]] *= np.array([-2, 2, 2], np.float32)
-        panels[:, :START] = measures.view(words.dtype).reshape(count, PANEL, -1).transpose(0, 2, 1)
-        panels[:, START] = 0
-        if self.as_bytes:  # takes the rows' offset out of the dot products again
-            totals = words.view(np.int8).sum(axis=1, dtype=np.int32)
-            panels[:, START] = -ROW_OFFSET * totals.reshape(count, PANEL)
+        lines = np.hstack([measures.view(words.dtype), words, self._starts(words)])
+        panels = aligned_empty((len(lines) // PANEL, lines.shape[1], PANEL), words.dtype)
+        panels[:] = lines.reshape(len(panels), PANEL, -1).transpose(0, 2, 1)
         return panels
+
+    def _starts(self, words: HostArray) -> HostArray:
+        """Return what takes the rows' offset out of the dot products again."""
+        if not self.as_bytes:
+            return np.zeros((len(words), 1), words.dtype)
+        codes = words.view(np.int8)
+        if not SHORT_RUN:
+            return -ROW_OFFSET * codes.sum(axis=1, dtype=np.int32, keepdims=True)
+        pairs = np.add(codes[:, 0::2], codes[:, 1::2], dtype=np.int16)
+        runs = pairs.reshape(len(words), -1, SHORT_RUN, 2)
+        halves: HostArray = -ROW_OFFSET * sum(runs[:, :, word] for word in range(SHORT_RUN))
+        return halves.view(np.int32)[:, :, 0]
