@@ -35,12 +35,17 @@ def assert_same_fit(found, wanted):
     assert found.converged_ == wanted.converged_
 
 
-def assert_equals_oracle(X, init, weights=None, max_iter=4, tol=1e-4, empty_cluster="relocate"):
-    model = KMeans(len(init), init=init, max_iter=max_iter, tol=tol, empty_cluster=empty_cluster)
+def assert_equals_oracle(
+    X, init, weights=None, max_iter=4, tol=1e-4, empty_cluster="relocate", metric="euclidean"
+):
+    options = {"max_iter": max_iter, "tol": tol, "metric": metric}
+    model = KMeans(len(init), init=init, empty_cluster=empty_cluster, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", ".*have no direction")
         model.fit(X, sample_weight=weights)
-    assert_same_fit(model, oracle.fit(X, init, weights, max_iter, tol, empty_cluster == "relocate"))
+    wanted = oracle.fit(X, init, weights, relocate=empty_cluster == "relocate", **options)
+    assert_same_fit(model, wanted)
     return model
 
 

@@ -63,9 +63,9 @@ def _cpu_backend(screen, monkeypatch):
     choose = assigner.choose_screen
 
     def forced(n_features, n_clusters, frame, allow_bytes):
-        if screen != "narrow":
+        if screen != "narrow" and frame.metric.has_means:
             return wide.WideScreen(n_features, n_clusters, frame, screen == "int8")
-        if n_features <= narrow.MOST_FEATURES:
+        if n_features <= narrow.MOST_FEATURES and frame.metric.has_means:
             return narrow.NarrowScreen(n_features, n_clusters, frame)
         return choose(n_features, n_clusters, frame, allow_bytes)
 

@@ -6,16 +6,20 @@ This is what compute-sanitizer watches, and what the tests of the machine code c
 import numpy as np
 
 from gpukmeans.backends.cuda import discovery
-from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.means import Means
+from gpukmeans.backends.metrics import COSINE, EUCLIDEAN, minkowski
 
-# Screen, columns and clusters; the columns are those of the largest tile of each kind.
+# Screen, columns, clusters and metric; the columns are those of the largest tile of each kind.
 SHAPES = [
-    ("direct", 12, 70),
-    ("float16", 250, 131),
-    ("float16", 300, 131),
-    ("int8", 250, 131),
-    ("int8", 600, 131),
-    ("float32", 250, 70),
+    ("direct", 12, 70, EUCLIDEAN),
+    ("float16", 250, 131, EUCLIDEAN),
+    ("powers", 20, 35, minkowski(1)),
+    ("float16", 300, 131, EUCLIDEAN),
+    ("int8", 250, 131, EUCLIDEAN),
+    ("int8", 600, 131, COSINE),
+    ("float32", 250, 70, EUCLIDEAN),
+    ("direct", 12, 7, COSINE),
+    ("powers", 9, 17, minkowski(2.7)),
 ]
 
 
@@ -27,18 +31,21 @@ def launch_every_kernel(shapes=SHAPES):
             """Without this, kernels that are only compiled would be refused."""
 
     rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
-    for screen, n_features, n_clusters in shapes:
+    for screen, n_features, n_clusters, metric in shapes:
         backend = UnverifiedBackend(discovery.open_backend(None).card, screen)
         X = rng.standard_normal((141, n_features), dtype)
         X[-1] = X[0] = X[1]  # a tie, for the exact decision
         with backend.active():
-            rows = backend.load(X)
-            shard = Shard(backend, rows, None, n_clusters, dtype)
-            shard.restart()
-            shard.assign(shard.take(np.arange(n_clusters)))
-            shard.assign(shard.means().centers)
-            shard.inertia()
-            backend.distance_matrix(rows, shard.centers[:17], dtype)
+            rows = backend.load(X, metric)
+            centers = backend.take(rows, backend.xp.arange(n_clusters))
+            assigner = backend.assigner(rows, n_clusters)
+            centers = (
+                Means(backend, rows, None, n_clusters, dtype)
+                .update(assigner.assign(centers), centers)
+                .centers
+            )
+            backend.total(backend.label_distances(rows, centers, assigner.assign(centers)))
+            backend.distance_matrix(rows, centers[:17], dtype)
 
 
 if __name__ == "__main__":

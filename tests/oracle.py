@@ -7,20 +7,31 @@ from types import SimpleNamespace
 import numpy as np
 
 
-def distance(a, b):
-    squares = (a.astype(np.float64) - b.astype(np.float64)) ** 2
-    lane = np.zeros((8, *squares.shape[:-1]))
-    for j in range(squares.shape[-1]):
-        lane[j % 8] += squares[..., j]
+def total(terms):
+    lane = np.zeros((8, *terms.shape[:-1]))
+    for j in range(terms.shape[-1]):
+        lane[j % 8] += terms[..., j]
     return ((lane[0] + lane[1]) + (lane[2] + lane[3])) + ((lane[4] + lane[5]) + (lane[6] + lane[7]))
 
 
-def distance_matrix(X, centers):
-    return np.stack([distance(X, center) for center in centers], axis=1)
+def length(a):
+    """Infinite for a vector that has no direction."""
+    return np.where((found := np.sqrt(total(a * a))) < 2.0**-480, np.inf, found)
 
 
-def assign(X, centers):
-    matrix = distance_matrix(X, centers)
+def distance(a, b, metric="euclidean"):
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    if metric == "cosine":
+        return np.clip(1 - total(a * b) / (length(a) * length(b)), 0, 2)
+    return total(np.abs(a - b) if metric == "manhattan" else (a - b) ** 2)
+
+
+def distance_matrix(X, centers, metric="euclidean"):
+    return np.stack([distance(X, center, metric) for center in centers], axis=1)
+
+
+def assign(X, centers, metric="euclidean"):
+    matrix = distance_matrix(X, centers, metric)
     return matrix.argmin(axis=1), matrix.min(axis=1)
 
 
@@ -28,18 +39,45 @@ def mean(X, w):
     return np.array([math.fsum(column) for column in (w[:, None] * X).T]) / math.fsum(w)
 
 
-def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True):
+def median(values, w):
+    order = values.argsort()
+    ends = np.cumsum([Fraction(weight) for weight in w[order]])
+    return (values[order][2 * ends >= ends[-1]][0] + values[order][2 * ends > ends[-1]][0]) / 2
+
+
+def center_of(X, w, old, metric):
+    if metric == "cosine":
+        found = mean(X, w / length(X))
+        return found / length(found) if length(found) < np.inf else old
+    return [median(column, w) for column in X.T] if metric == "manhattan" else mean(X, w)
+
+
+def spread(X, w, centers, metric):
+    """The typical squared Euclidean distance from rows, or their directions, to centers."""
+    if metric == "manhattan":
+        return median(distance(X, centers), w)
+    return math.fsum(w * distance(X, centers, metric)) / math.fsum(w) * (1 + (metric == "cosine"))
+
+
+def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True, metric="euclidean"):
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     X, centers = X.astype(np.float64), np.asarray(init).astype(dtype)
-    w = np.ones(len(X)) if w is None else np.asarray(w, np.float64)
-    variance = math.fsum(w * distance(X, mean(X, w))) / math.fsum(w) / X.shape[1]
+    w = all_w = np.ones(len(X)) if w is None else np.asarray(w, np.float64)
+    if metric == "cosine":
+        w = w * (length(X) < np.inf)
+        centers = (centers / length(centers.astype(np.float64))[:, None]).astype(dtype)
+        cost = spread(X, w, center_of(X, w, centers[0], metric), metric) / 2
+        variance = cost * (2 - cost) / X.shape[1]
+    else:
+        variance = spread(X, w, mean(X, w), "euclidean") / X.shape[1]
     previous, stalled_at, n_iter, converged = np.full(len(X), -1), math.inf, 0, False
     while n_iter < max_iter and not converged:
         n_iter += 1
-        labels, distances = assign(X, centers)
+        labels, distances = assign(X, centers, metric)
+        limit = min(tol * variance, 100 * tol * spread(X, w, centers[labels], metric))
         empty = [j for j in range(len(centers)) if relocate and not w[labels == j].any()]
         if empty:
-            exact_inertia = sum(map(Fraction, w * distances))
+            exact_inertia = sum(map(Fraction, all_w * distances))
             if converged := not 0 < exact_inertia < stalled_at:
                 break
             stalled_at = exact_inertia
@@ -47,16 +85,15 @@ def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True):
             labels[farthest[: len(empty)]] = empty[: len(farthest)]
         old, centers = centers, centers.copy()
         for j in np.unique(labels[w > 0]):
-            centers[j] = mean(X[labels == j], w[labels == j])
+            centers[j] = center_of(X[labels == j], w[labels == j], old[j], metric)
         shift = math.fsum(distance(old, centers))
-        limit = min(tol * variance, 100 * tol * math.fsum(w * distances) / math.fsum(w))
         converged = shift <= limit or (not empty and (labels == previous)[w > 0].all())
         previous = labels
-    labels, distances = assign(X, centers)
+    labels, distances = assign(X, centers, metric)
     return SimpleNamespace(
         labels_=labels,
         cluster_centers_=centers,
-        inertia_=math.fsum(w * distances),
+        inertia_=math.fsum(all_w * distances),
         n_iter_=n_iter,
         converged_=converged,
     )

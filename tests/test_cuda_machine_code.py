@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from gpukmeans.backends.metrics import EUCLIDEAN
 from tests.conftest import stand_in
 from tests.every_kernel import SHAPES, launch_every_kernel
 
@@ -42,7 +43,7 @@ def test_machine_code(capability, shape):
             r"\b(fma|mad)\.\w+\.f64|\b(add|sub|mul)\.f64|\.ftz\.f(64|32)\.f", ptx
         ), name
         assert not re.search(r"(div|sqrt)\.(approx|full)\S*\.f64", ptx), name
-        if name in CANONICAL:
+        if name in CANONICAL and shape[3] == EUCLIDEAN:
             operations = {op for _, op, _ in code}
             assert "DMUL" in operations and "DFMA" not in operations, name
         if name == "screen_dots":
@@ -53,7 +54,7 @@ def test_machine_code(capability, shape):
 def test_the_epilogue_is_cheap():
     from gpukmeans.backends.cuda.tiles import HALF, TILES
 
-    kernel = compiled_for(90, [(HALF, 128, 131)])["screen_dots"]
+    kernel = compiled_for(90, [(HALF, 128, 131, EUCLIDEAN)])["screen_dots"]
     loop = next(
         loop for loop in machine_code.loops(machine_code.instructions(kernel)) if loop["HGMMA"]
     )
@@ -68,11 +69,11 @@ def test_the_epilogue_is_cheap():
 def test_the_shapes_reach_every_kernel():
     from gpukmeans.backends.cuda.kernels import decision, distance, encoding, screens, summing
 
-    helpers = {"read", "canonical", "framed"}
+    helpers = {"read", "canonical", "framed", "power", "root", "divisors", "factors_of"}
     defined = {
         name
         for module in (decision, distance, encoding, screens, summing)
         for name, value in vars(module).items()
         if isinstance(value, triton.JITFunction) and not name.startswith("_")
     }
-    assert set(compiled_for(90, SHAPES[:2])) == defined - helpers
+    assert set(compiled_for(90, SHAPES[:3])) == defined - helpers

@@ -9,8 +9,8 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.shard import Shard
 
 # One fill value inflates the variance until any shift looks small, so the shift is also held
-# against the inertia. The factor keeps that second test out of the way on ordinary data.
-INERTIA_TOLERANCE_FACTOR = 100
+# against the clusters' spread. The factor keeps that test out of the way on ordinary data.
+SPREAD_TOLERANCE_FACTOR = 100
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def lloyd(
     relocate: bool,
     on_iteration: Callable[[int, Shard], None] = lambda iteration, shard: None,
 ) -> Clustering:
-    """Alternate between assigning rows to centers and moving centers to their means."""
+    """Alternate between assigning rows to centers and moving centers to their rows."""
     shard.restart()
     shard.assign(centers)
     inertia_at_last_relocation: Fraction | float = math.inf
@@ -41,7 +41,7 @@ def lloyd(
         on_iteration(n_iter, shard)
         n_iter += 1
 
-        update = shard.means()
+        update = shard.update()
         if update.n_empty and relocate:
             inertia = shard.inertia()
             # With fewer distinct rows than clusters, relocation would go round for ever.
@@ -49,7 +49,7 @@ def lloyd(
             if converged:
                 break
             inertia_at_last_relocation = inertia
-            update = shard.means_after_relocation()
+            update = shard.update_after_relocation()
 
         converged = update.n_moved == 0 or _is_negligible(update.shift, tol, shard)
         if update.n_moved:
@@ -63,5 +63,5 @@ def _is_negligible(shift: float, tol: float, shard: Shard) -> bool:
     return shift == 0 or (
         tol > 0
         and shift <= tol * shard.mean_variance
-        and shift <= INERTIA_TOLERANCE_FACTOR * tol * float(shard.inertia()) / shard.total_weight
+        and shift <= SPREAD_TOLERANCE_FACTOR * tol * shard.spread()
     )

@@ -58,11 +58,11 @@ def _draw_distinct(shard: Shard, count: int, random_state: np.random.RandomState
     chosen = np.empty(0, np.int64)
     while len(chosen) < count:
         wanted = count - len(chosen)
-        if shard.host_weights is None:
+        if shard.weights is None:
             drawn = _draw(shard.n_rows - len(chosen), wanted, random_state)
             drawn += np.searchsorted(np.sort(chosen) - np.arange(len(chosen)), drawn, side="right")
         else:
-            weights = shard.host_weights.copy()
+            weights = shard.backend.to_host(shard.weights).copy()
             weights[chosen] = 0
             total = float(shard.backend.total(shard.backend.put(weights)))
             ends = (weights * _ticket_rate(total)).astype(np.int64).cumsum()

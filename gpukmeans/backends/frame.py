@@ -1,8 +1,9 @@
 """The coordinates in which screens work, and the margins that all screens share.
 
-A screen sees clamp((x - offset) · scale). Clamping brings no two points further apart, so lower
-bounds on distances stay true. Lower bounds are cut off at FAR, and any upper bound that involves a
-clamped point lies beyond FAR, so it rules nothing out. docs/exactness.md has the derivation.
+A screen sees clamp((x - offset) · scale), where for cosine x is a direction. Clamping brings no two
+points further apart, so lower bounds on gaps stay true. Lower bounds are cut off at FAR, and any
+upper bound that involves a clamped point lies beyond FAR, so it rules nothing out.
+docs/exactness.md has the derivation.
 """
 
 import math
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.backends.array.arithmetic import directions
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import HostArray
 
 CLAMP = 2.0**40
@@ -25,7 +28,8 @@ MOST_GAMMA = 1 / 16  # the bounds assume no more
 class Frame(NamedTuple):
     offset: HostArray
     scale: float  # a power of two
-    floor: float  # what underflow can add to or take from a distance, before squaring
+    floor: float  # what underflow can add to or take from a gap
+    metric: Metric = EUCLIDEAN
 
 
 def gamma_of(n_terms: int) -> float:
@@ -47,15 +51,16 @@ def sample_indices(n_rows: int) -> HostArray:
     return np.arange(count) * n_rows // count
 
 
-def frame_of(sample: HostArray) -> Frame:
+def frame_of(sample: HostArray, metric: Metric) -> Frame:
     """Center and scale by medians, so that a fill value does not squash the ordinary rows."""
+    sample = directions(np, sample) if metric.is_cosine else sample
     offset = _median(sample.T)
     deviations = np.abs(sample - offset).max(axis=1)
     deviations = deviations[deviations > 0]
     exponent = math.frexp(_median(deviations))[1] if len(deviations) else 0
-    scale = math.ldexp(1.0, -max(exponent, -600))
-    canonical_underflow = math.sqrt(len(offset)) * 2.0**-535
-    return Frame(offset, scale, 2.0**-48 + canonical_underflow * scale)
+    error = metric.gap_error(len(offset))
+    scale = math.ldexp(1.0, -max(exponent, math.frexp(error)[1] - 20, -600))  # all within float32
+    return Frame(offset, scale, 2.0**-48 + error * scale, metric)
 
 
 def _median(values: HostArray) -> HostArray:

@@ -1,7 +1,8 @@
 """What a backend provides: distance matrix, assignment and segmented reduction.
 
 Arrays live on the backend's device unless a name says "host". Centers are float64 [k, d],
-labels int32, weights float64 or None. "Distance" is the canonical squared distance.
+labels int32, weights float64 or None. "Distance" is the canonical one of `metrics.py`, under the
+metric of the rows.
 """
 
 from contextlib import AbstractContextManager
@@ -11,6 +12,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
 HostArray: TypeAlias = NDArray[Any]
@@ -25,6 +28,7 @@ class Rows:
     values: Array
     largest: float  # magnitude; not finite if any value is not
     smallest: float  # magnitude other than zero; infinite if there is none
+    metric: Metric = EUCLIDEAN
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,10 @@ class ClusterSums:
 
 @dataclass(frozen=True)
 class Update:
-    """The means of some sums, and all that the host needs to know about them."""
+    """New centers, and all that the host needs to know about them."""
 
     centers: Array
-    shift: float  # the sum of distances from the old centers to the new
+    shift: float  # the sum of squared Euclidean distances from the old centers to the new
     n_moved: int
     n_empty: int
 
@@ -55,6 +59,22 @@ class Assigner(Protocol):
 
     def restart(self) -> None:
         """Expect centers that have nothing to do with the last ones."""
+
+
+class Centering(Protocol):
+    """Follows the labels of the same rows, and finds each cluster's best center."""
+
+    def update(self, labels: Array, centers: Array) -> Update:
+        """Round the new centers to their dtype. A cluster without weight keeps its center."""
+
+    def restart(self) -> None:
+        """Expect labels that have nothing to do with the last ones."""
+
+    def empty_clusters(self) -> Array:
+        """Return the clusters that the last update found without weight."""
+
+    def overall(self, fallback: Array) -> Array:
+        """Return the mean of all rows, [1, d]; for cosine their mean direction, if any."""
 
 
 class Lottery(Protocol):
@@ -96,14 +116,14 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> HostArray: ...
 
-    def load(self, values: Array) -> Rows:
+    def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         """Bring a matrix to this backend and measure its range."""
 
     def take(self, rows: Rows, indices: Array) -> Array:
         """Return some rows as float64."""
 
     def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
-        """Return the square roots of all distances, [n, k]."""
+        """Return the roots of all distances, [n, k]."""
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         """Return each row's distance to the center that its label names."""
@@ -113,11 +133,17 @@ class Backend(Protocol):
 
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner: ...
 
+    def centering(
+        self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
+    ) -> Centering: ...
+
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         """Move every row from the cluster where `sums` counts it to the one in `labels`."""
 
-    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any]) -> Update:
-        """Round the means to `dtype`. A cluster without weight keeps its center."""
+    def means(
+        self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
+    ) -> Update:
+        """Round the means to `dtype`. A cluster without weight or direction keeps its center."""
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         """Return the exact sum of float64(weight · value); no value is negative."""

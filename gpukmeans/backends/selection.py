@@ -11,6 +11,7 @@ import joblib
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda.discovery import open_backend
 from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Backend
 
 # A process stays on plain NumPy until its jobs add up to about what loading the kernels costs.
@@ -31,6 +32,7 @@ class Job:
     matrix: Array
     n_clusters: int
     n_passes: int = 1
+    metric: Metric = EUCLIDEAN
 
     @property
     def gpu(self) -> int | None:
@@ -60,7 +62,8 @@ class Job:
     def plain_seconds(self) -> float:
         n_rows, n_features = self.matrix.shape
         per_pass = 1e-4 + 2e-6 * n_features + 1e-8 * n_rows * (n_features + 4)
-        return float(self.n_passes * per_pass + 2e-9 * self.n_products)
+        slowdown = 1 if self.metric.has_means else 3 if self.metric.p % 0.5 == 0 else 30
+        return float(slowdown * (self.n_passes * per_pass + 2e-9 * self.n_products))
 
 
 def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from sklearn.utils import check_array
 
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.limbs import MAX_ROWS
+from gpukmeans.backends.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
 from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
 from gpukmeans.data import tensors
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
 HEAVIEST_WEIGHT = 1e200
+METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE, "chebyshev": CHEBYSHEV}
+CLUSTERING_METRICS = ("euclidean", "manhattan", "minkowski", "cosine")
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
@@ -48,18 +52,39 @@ def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
     return weights
 
 
-def magnitude_limit(n_features: int, n_rows: int = 1, weights: HostArray | None = None) -> float:
+def magnitude_limit(
+    metric: Metric, n_features: int, n_rows: int = 1, weights: HostArray | None = None
+) -> float:
     """Return the magnitude up to which distances, and their weighted sum, fit in float64."""
     heaviest = 1.0 if weights is None else max(float(weights.max()), 1.0)
-    return math.sqrt(sys.float_info.max / heaviest / (8 * n_features * n_rows))
+    room = sys.float_info.max / heaviest / (2 * n_features * n_rows)
+    return math.pow(room, 1 / metric.p if 2 < metric.p < math.inf else 0.5) / 2
 
 
-def load_checked(backend: Backend, matrix: Array, limit: float, name: str, first: int = 0) -> Rows:
+def as_metric(name: object, p: object, names: tuple[str, ...]) -> Metric:
+    """`p` counts only for "minkowski". It may be infinite where "chebyshev" is among `names`."""
+    if not isinstance(name, str) or name not in names:
+        raise ValueError(f"metric must be one of {', '.join(map(repr, names))}; got {name!r}.")
+    is_finite_only = "chebyshev" not in names
+    if not (
+        isinstance(p, Real)
+        and 1 <= float(p) <= (sys.float_info.max if is_finite_only else math.inf)
+    ):
+        raise ValueError(f"p must be a {'finite ' * is_finite_only}number from 1 up; got {p!r}.")
+    metric = minkowski(float(p)) if name == "minkowski" else METRICS[name]
+    if float(p) not in (2, metric.p):
+        raise ValueError(f"p={p!r} needs metric='minkowski'; got metric={name!r}.")
+    return metric
+
+
+def load_checked(
+    backend: Backend, matrix: Array, metric: Metric, limit: float, name: str, first: int = 0
+) -> Rows:
     """Bring rows to a backend, refusing NaN, infinity and magnitudes above `limit`.
 
     `first` is the number by which the user knows the first row.
     """
-    rows = backend.load(matrix)
+    rows = backend.load(matrix, metric)
     if rows.largest <= limit:
         return rows
     for chunk in row_chunks(len(matrix), matrix.shape[1], 1 << 20):
@@ -76,7 +101,7 @@ def _describe(name: str, value: float, place: str, limit: float) -> str:
     if math.isinf(value):
         return f"Input {name} contains infinity {place}."
     return (
-        f"Input {name} contains {value:g} {place}. Above {limit:.3g} its squared distances "
+        f"Input {name} contains {value:g} {place}. Above {limit:.3g} the powers in its distances "
         "could overflow float64; rescale the data."
     )
 

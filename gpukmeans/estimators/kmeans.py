@@ -19,16 +19,19 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukmeans.algorithms.lloyd import Clustering, lloyd
+from gpukmeans.algorithms.resolution import check_resolution
 from gpukmeans.algorithms.seeding import kmeans_plusplus, random_rows
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.arithmetic import output_dtype
+from gpukmeans.backends.array.arithmetic import as_centers, output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.errors import DeviceError
-from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.shard import Shard
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import (
+    CLUSTERING_METRICS,
     as_matrix,
+    as_metric,
     as_weights,
     load_checked,
     magnitude_limit,
@@ -61,6 +64,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Has no effect: X is never changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
         Has no effect: both give the exact result, by the fastest route.
+    metric : {"euclidean", "manhattan", "minkowski", "cosine"}, default="euclidean"
+        Centers are then means, medians, minimizers of the p-th power, or mean directions.
+    p : float, default=2
+        The power for "minkowski": any finite number from 1 up.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
@@ -74,7 +81,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         float32 for float32 input, and otherwise float64.
     labels_ : array of shape (n_samples,)
     inertia_ : float
-        The weighted sum of squared distances from rows to their centers.
+        The weighted sum of distances from rows to their centers: squared for "euclidean", and to
+        the power p for "minkowski".
     n_iter_ : int
     converged_ : bool
         False if `max_iter` ended the run.
@@ -97,6 +105,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         "random_state": ["random_state"],
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "metric": [StrOptions(set(CLUSTERING_METRICS))],
+        "p": [Interval(Real, 1, None, closed="left")],
         "device": [str],
         "empty_cluster": [StrOptions({"relocate", "keep"})],
         "n_threads": [None, Interval(Integral, 1, None, closed="left")],
@@ -114,6 +124,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         random_state: int | np.random.RandomState | None = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
+        metric: str = "euclidean",
+        p: float = 2,
         device: str = "auto",
         empty_cluster: str = "relocate",
         n_threads: int | None = None,
@@ -127,6 +139,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.random_state = random_state
         self.copy_x = copy_x
         self.algorithm = algorithm
+        self.metric = metric
+        self.p = p
         self.device = device
         self.empty_cluster = empty_cluster
         self.n_threads = n_threads
@@ -134,25 +148,29 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched."""
         self._validate_params()
-        matrix = as_matrix(X)
+        matrix, metric = as_matrix(X), as_metric(self.metric, self.p, CLUSTERING_METRICS)
         (n_rows, n_features), n_clusters = matrix.shape, int(self.n_clusters)
         if n_rows < n_clusters:
             raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
         weights = as_weights(sample_weight, n_rows)
-        limit = magnitude_limit(n_features, n_rows, weights)
+        limit = magnitude_limit(metric, n_features, n_rows, weights)
         n_runs = self._count_runs()
 
         n_passes = n_runs * min(int(self.max_iter) + 1, TYPICAL_PASSES)
-        job = selection.Job(matrix, n_clusters, n_passes)
+        job = selection.Job(matrix, n_clusters, n_passes, metric)
         backend = selection.select_backend(self.device, self.n_threads, job)
         with backend.active():
-            rows = load_checked(backend, matrix, limit, "X")
+            rows = load_checked(backend, matrix, metric, limit, "X")
             shard = Shard(backend, rows, weights, n_clusters, output_dtype(matrix))
             best = min(self._runs(shard, n_runs, limit), key=lambda run: run.inertia)
+            check_resolution(shard, best)
             centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
             sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=n_clusters))
             labels = tensors.like(X, best.labels)
 
+        if shard.n_zero_rows:
+            message = f"{shard.n_zero_rows} row(s) of X are zero, and so have no direction."
+            warnings.warn(f"{message} They get label 0 and distance 1.", UserWarning, stacklevel=2)
         if (n_used := np.count_nonzero(sizes)) < n_clusters and self.empty_cluster == "relocate":
             warnings.warn(
                 f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
@@ -169,6 +187,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.converged_ = best.converged
         self.cluster_sizes_ = sizes
         self.device_ = backend.device
+        self._metric = metric
         return self
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
@@ -184,11 +203,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self._query(X).labels()
 
     def assign(self, X: Any) -> tuple[Array, Array]:
-        """Return each row's label and its Euclidean distance to that center, in bounded memory."""
+        """Return each row's label and its distance to that center, in bounded memory."""
         return self._query(X).labels_and_distances()
 
     def transform(self, X: Any) -> Array:
-        """Return the Euclidean distance from each row to each center."""
+        """Return the distance from each row to each center."""
         return self._query(X).distance_matrix()
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
@@ -215,7 +234,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self)
         matrix = as_matrix(X)
         validate_data(self, X, skip_check_array=True, reset=False)
-        query = partial(Query, X, matrix, self.cluster_centers_, n_threads=self.n_threads)
+        # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.
+        metric = getattr(self, "_metric", None) or as_metric(
+            self.metric, self.p, CLUSTERING_METRICS
+        )
+        query = partial(Query, X, matrix, self.cluster_centers_, metric, n_threads=self.n_threads)
         try:
             return query(device=self.device)
         except DeviceError:
@@ -269,7 +292,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return shard.backend.put(_checked_centers(centers, shard, limit))
 
 
-def _checked_centers(centers: HostArray, shard: Shard, limit: float) -> HostArray:
+def _checked_centers(centers: Array, shard: Shard, limit: float) -> Array:
     wanted = {"clusters": shard.n_clusters, "features of the data": shard.n_features}
     for length, (what, count) in zip(centers.shape, wanted.items(), strict=True):
         if length != count:
@@ -278,5 +301,9 @@ def _checked_centers(centers: HostArray, shard: Shard, limit: float) -> HostArra
                 f"{what} {count}."
             )
     limit = min(limit, float(np.finfo(shard.center_dtype).max))
-    load_checked(ArrayBackend(), centers, limit, "init")
-    return centers.astype(shard.center_dtype).astype(np.float64, order="C")
+    load_checked(ArrayBackend(), centers, shard.metric, limit, "init")
+    centers = centers.astype(shard.center_dtype).astype(np.float64, order="C")
+    centers = as_centers(np, shard.metric, centers, shard.center_dtype)
+    if shard.metric.is_cosine and not (has_direction := centers.any(axis=1)).all():
+        raise ValueError(f"Row {has_direction.argmin()} of init is zero; cosine needs directions.")
+    return centers

@@ -4,16 +4,20 @@ from typing import Any
 
 from gpukmeans.backends.protocol import Array
 from gpukmeans.data import tensors
-from gpukmeans.data.validation import as_matrix
+from gpukmeans.data.validation import CLUSTERING_METRICS, as_matrix, as_metric
 from gpukmeans.estimators.query import Query
 
 
-def pairwise_distances(X: Any, Y: Any = None, *, device: str = "auto") -> Array:
-    """Return the Euclidean distance from each row of X to each row of Y, or of X itself.
+def pairwise_distances(
+    X: Any, Y: Any = None, *, metric: str = "euclidean", p: float = 2, device: str = "auto"
+) -> Array:
+    """Return the distance from each row of X to each row of Y, or of X itself.
 
-    Distances come from direct differences in float64, so equal rows are at exactly 0 and the
-    result has the same bits on every device. It is float32 if both inputs are, and else float64.
+    `metric` is "euclidean", "manhattan", "minkowski" with `p`, "chebyshev" or "cosine". Distances
+    are computed directly in float64, and have the same bits on every device. The result is float32
+    if both inputs are, and else float64.
     """
+    chosen = as_metric(metric, p, (*CLUSTERING_METRICS, "chebyshev"))
     matrix = as_matrix(X)
     others, name = (matrix, "X") if Y is None else (as_matrix(Y, "Y"), "Y")
-    return Query(X, matrix, tensors.to_host(others), device, None, name).distance_matrix()
+    return Query(X, matrix, tensors.to_host(others), chosen, device, None, name).distance_matrix()

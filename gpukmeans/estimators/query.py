@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.arithmetic import narrow, output_dtype
+from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
@@ -25,21 +26,22 @@ class Query:
         original: Any,
         matrix: Array,
         centers: HostArray,
+        metric: Metric,
         device: str,
         n_threads: int | None,
         centers_name: str = "cluster_centers_",
     ) -> None:
-        self.original, self.matrix = original, matrix
+        self.original, self.matrix, self.metric = original, matrix, metric
         self.n_rows, self.n_features = matrix.shape
         if centers.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {self.n_features} features, but {centers_name} has {centers.shape[1]}."
             )
-        self.limit = magnitude_limit(self.n_features)
-        load_checked(ArrayBackend(), centers, self.limit, centers_name)
+        self.limit = magnitude_limit(metric, self.n_features)
+        load_checked(ArrayBackend(), centers, metric, self.limit, centers_name)
         self.centers = centers.astype(np.float64, order="C")
         self.dtype = np.result_type(output_dtype(matrix), output_dtype(centers))
-        self.job = selection.Job(matrix, len(centers))
+        self.job = selection.Job(matrix, len(centers), metric=metric)
         self.backend = selection.select_backend(device, n_threads, self.job)
 
     def labels(self) -> Array:
@@ -50,7 +52,9 @@ class Query:
 
         def compute(rows: Rows, centers: Array) -> list[Array]:
             labels = backend.nearest(rows, centers)
-            distances = backend.xp.sqrt(backend.label_distances(rows, centers, labels))
+            distances = root(
+                backend.xp, self.metric, backend.label_distances(rows, centers, labels)
+            )
             return [labels, narrow(backend.xp, distances, self.dtype)]
 
         labels, distances = self._collect(compute)
@@ -64,8 +68,8 @@ class Query:
 
     def inertia(self, sample_weight: Any) -> float:
         backend, weights = self.backend, as_weights(sample_weight, self.n_rows)
-        limit = magnitude_limit(self.n_features, self.n_rows, weights)
-        load_checked(ArrayBackend(), self.centers, limit, "cluster_centers_")
+        limit = magnitude_limit(self.metric, self.n_features, self.n_rows, weights)
+        load_checked(ArrayBackend(), self.centers, self.metric, limit, "cluster_centers_")
         total = Fraction()
         with backend.active():
             centers = backend.put(self.centers)
@@ -78,7 +82,8 @@ class Query:
     def _chunks(self, limit: float, result_bytes: int) -> Iterator[tuple[slice, Rows]]:
         row_bytes = self.n_features * self.matrix.dtype.itemsize + result_bytes + 32
         for chunk in row_chunks(self.n_rows, row_bytes, CHUNK_BYTES):
-            yield chunk, load_checked(self.backend, self.matrix[chunk], limit, "X", chunk.start)
+            part = self.matrix[chunk]
+            yield chunk, load_checked(self.backend, part, self.metric, limit, "X", chunk.start)
 
     def _collect(
         self, compute: Callable[[Rows, Array], list[Array]], result_bytes: int = 0

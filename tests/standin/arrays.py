@@ -7,8 +7,8 @@ import numpy as np
 
 from tests.standin.memory import SHARED_KB, allocate, current, machine
 
-FUNCTIONS = """abs argsort ascontiguousarray bincount clip copysign flatnonzero ldexp maximum
-    minimum nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
+FUNCTIONS = """abs argsort ascontiguousarray bincount ceil clip copysign flatnonzero frexp ldexp
+    maximum minimum nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
 METHODS = ["any", "argmin", "cumsum", "max", "min", "ravel", "repeat", "reshape", "sum"]
 WAITING = {"bincount", "flatnonzero", "nonzero"}  # the size of their result depends on the data
 MOVING = {"ascontiguousarray", "ravel", "repeat", "reshape", "stack"}  # these only move bits
@@ -125,6 +125,12 @@ class ndarray:
         machine.counts["array operations"] += 1
         _unwrap(self)[_unwrap(key)] = _unwrap(value)
 
+    def transpose(self, *axes):
+        return ndarray(self.host.transpose(*axes), self.device.id)
+
+    def sort(self, axis=-1):
+        self[...] = on_device(np.sort)(self, axis=axis)
+
     def view(self, dtype):
         return ndarray(self.host.view(dtype), self.device.id)
 
@@ -172,7 +178,18 @@ def _define_operator(name):
     setattr(ndarray, f"__i{name}__", in_place)
 
 
-for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or", "lshift", "rshift"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "matmul",
+    "and",
+    "or",
+    "lshift",
+    "rshift",
+):
     _define_operator(_name)
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
     setattr(ndarray, f"__{_name}__", on_device(getattr(operator, _name)))

@@ -1,9 +1,15 @@
-"""The canonical distance, and conversions that keep float32 subnormals on every device."""
+"""The canonical distance and its root, and conversions that keep float32 subnormals everywhere.
 
+Each operation is an array call of its own, so none can be fused.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gpukmeans.backends.metrics import CHEBYSHEV, EUCLIDEAN, SHORTEST, Metric, Minkowski
+from gpukmeans.backends.powers import SMALLEST_NORMAL, fractional_power
 from gpukmeans.backends.protocol import Array
 
 CANONICAL_LANES = 8
@@ -11,23 +17,90 @@ _FLOAT32_NORMAL = 2.0**-126
 _FLOAT32_STEP = 2.0**-149
 
 
-def canonical_distance(a: Array, b: Array) -> Array:
-    """Return squared distances along the first axis, which is the one of the columns.
+def canonical_distance(xp: Any, metric: Metric, a: Array, b: Array) -> Array:
+    """Return distances along the first axis, which is the one of the columns."""
+    if metric.is_cosine:
+        dots = _fold(_lanes(lambda a, b: a * b, a, b))
+        cosines = dots / (_divisors(xp, a) * _divisors(xp, b))
+        return xp.clip(1.0 - cosines, 0.0, 2.0)
+    if metric == CHEBYSHEV:
+        largest = xp.abs(a[0] - b[0])
+        for start in range(1, len(a), CANONICAL_LANES):
+            part = slice(start, start + CANONICAL_LANES)
+            largest = xp.maximum(largest, xp.abs(a[part] - b[part]).max(axis=0))
+        return largest
+    if metric == EUCLIDEAN:
+        return _fold(_lanes(_squared_difference, a, b))
+    return _fold(_lanes(lambda a, b: power(xp, xp.abs(a - b), metric.p), a, b))
 
-    Column j is added to lane j mod 8, in order. Neighboring lanes are then folded in pairs.
-    Each operation is an array call of its own, so none can be fused.
-    """
-    lanes = a[:CANONICAL_LANES] - b[:CANONICAL_LANES]
-    lanes *= lanes
+
+def root(xp: Any, metric: Metric, distances: Array) -> Array:
+    has_root = metric == EUCLIDEAN or isinstance(metric, Minkowski)
+    return power(xp, distances, 1 / metric.p) if has_root else distances
+
+
+def power(xp: Any, x: Array, p: float) -> Array:
+    """Return x ** p for x >= 0 and p > 0: the fraction of p first, and then its bits from below."""
+    whole, fraction = int(p), p % 1
+    result = None
+    if fraction == 0.5:
+        result = xp.sqrt(x)
+    elif fraction:
+        result = fractional_power(xp.maximum(x, SMALLEST_NORMAL), fraction, _bits_of, _float_of)
+        result = xp.where(x == 0, 0.0, result)
+    while whole:
+        if whole & 1:
+            result = x if result is None else result * x
+        whole >>= 1
+        x = x * x if whole else x
+    return result
+
+
+def as_centers(xp: Any, metric: Metric, points: Array, dtype: np.dtype[Any]) -> Array:
+    """Return float64 rows of the data as centers, which for cosine have length 1."""
+    return widen(xp, narrow(xp, directions(xp, points), dtype)) if metric.is_cosine else points
+
+
+def directions(xp: Any, points: Array) -> Array:
+    """Divide each row by its length. One that has no direction becomes zero."""
+    return points / _divisors(xp, points.T)[:, None]
+
+
+def _divisors(xp: Any, columns: Array) -> Array:
+    lengths = xp.sqrt(_fold(_lanes(lambda a, b: a * b, columns, columns)))
+    return xp.where(lengths < SHORTEST, np.inf, lengths)
+
+
+def _squared_difference(a: Array, b: Array) -> Array:
+    difference = a - b
+    difference *= difference
+    return difference
+
+
+def _lanes(term: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """Add the term of column j to lane j mod 8, in order."""
+    lanes = term(a[:CANONICAL_LANES], b[:CANONICAL_LANES])
     for start in range(CANONICAL_LANES, len(a), CANONICAL_LANES):
-        squares = a[start : start + CANONICAL_LANES] - b[start : start + CANONICAL_LANES]
-        squares *= squares
-        lanes[: len(squares)] += squares
+        terms = term(a[start : start + CANONICAL_LANES], b[start : start + CANONICAL_LANES])
+        lanes[: len(terms)] += terms
+    return lanes
+
+
+def _fold(lanes: Array) -> Array:
+    """Add neighboring lanes in pairs until one is left."""
     while len(lanes) > 1:
         even, odd = lanes[0::2], lanes[1::2]
         even[: len(odd)] += odd
         lanes = even
     return lanes[0]
+
+
+def _bits_of(floats: Array) -> Array:
+    return floats.view(np.int64)
+
+
+def _float_of(bits: Array) -> Array:
+    return bits.view(np.float64)
 
 
 def output_dtype(matrix: Array) -> np.dtype[Any]:

@@ -1,7 +1,7 @@
 """Every operation of the protocol in plain array calls, a chunk at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,15 +10,26 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import limbs
-from gpukmeans.backends.array.arithmetic import CANONICAL_LANES, canonical_distance, narrow, widen
+from gpukmeans.backends.array import minimizers
+from gpukmeans.backends.array.arithmetic import (
+    CANONICAL_LANES,
+    canonical_distance,
+    directions,
+    narrow,
+    root,
+    widen,
+)
 from gpukmeans.backends.array.lottery import ArrayLottery
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.frame import can_screen
+from gpukmeans.backends.means import Means
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
     Array,
     Assigner,
     Backend,
+    Centering,
     ClusterSums,
     HostArray,
     Lottery,
@@ -47,14 +58,14 @@ class ArrayBackend:
         host: HostArray = array if isinstance(array, np.ndarray) else array.get()
         return host
 
-    def load(self, values: Array) -> Rows:
+    def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         xp, values = self.xp, self.put(values)
         largest, smallest = xp.zeros(()), xp.full((), math.inf)
         for chunk in self._chunks(*values.shape):
             magnitudes = xp.abs(widen(xp, values[chunk]))
             largest = xp.maximum(largest, magnitudes.max())
             smallest = xp.minimum(smallest, xp.where(magnitudes > 0, magnitudes, math.inf).min())
-        return Rows(values, float(largest), float(smallest))
+        return Rows(values, float(largest), float(smallest), metric)
 
     def take(self, rows: Rows, indices: Array) -> Array:
         return widen(self.xp, rows.values[indices])
@@ -66,19 +77,21 @@ class ArrayBackend:
         row_size = n_features + len(centers) * min(n_features, CANONICAL_LANES)
         for chunk in self._chunks(n_rows, row_size):
             values = widen(self.xp, rows.values[chunk].T)
-            yield chunk, canonical_distance(values[:, None, :], columns).T
+            yield chunk, canonical_distance(self.xp, rows.metric, values[:, None, :], columns).T
 
     def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
         matrix = self.xp.empty((len(rows.values), len(centers)), dtype)
         for chunk, distances in self.distance_chunks(rows, centers):
-            matrix[chunk] = narrow(self.xp, self.xp.sqrt(distances), dtype)
+            matrix[chunk] = narrow(self.xp, root(self.xp, rows.metric, distances), dtype)
         return matrix
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         distances = self.xp.empty(len(labels), np.float64)
         for chunk in self._chunks(*rows.values.shape):
             values = widen(self.xp, rows.values[chunk])
-            distances[chunk] = canonical_distance(values.T, centers[labels[chunk]].T)
+            distances[chunk] = canonical_distance(
+                self.xp, rows.metric, values.T, centers[labels[chunk]].T
+            )
         return distances
 
     def nearest(self, rows: Rows, centers: Array) -> Array:
@@ -103,6 +116,26 @@ class ArrayBackend:
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         return _StatelessAssigner(self, rows)
 
+    def centering(
+        self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
+    ) -> Centering:
+        kind = Means if rows.metric.has_means else minimizers.Minimizers
+        return kind(self, rows, weights, n_clusters, dtype)
+
+    def columns_of(self, matrix: Array, indices: Array) -> Array:
+        """Return the rows that `indices` [a, b] names, as float64 [a, columns, b]."""
+        return widen(self.xp, matrix[indices].transpose(0, 2, 1))
+
+    def pulls(
+        self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
+    ) -> tuple[Array, Array]:
+        return minimizers.pulls(self.xp, values, tickets, lines, points, reach, q)
+
+    def for_each(self, work: Callable[[Any], None], items: Sequence[Any]) -> None:
+        """Do independent pieces of work, in any order."""
+        for item in items:
+            work(item)
+
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         xp, n_features = self.xp, rows.values.shape[1]
         changed = labels != sums.labels
@@ -117,16 +150,21 @@ class ArrayBackend:
         sums.labels[:] = labels
         sums.moved.fill(len(moved))
 
-    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any]) -> Update:
+    def means(
+        self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
+    ) -> Update:
         xp, (n_clusters, n_features) = self.xp, centers.shape
         means, empty = xp.empty_like(centers), xp.empty(n_clusters, np.bool_)
         for chunk in self._chunks(n_clusters, 8 * n_features):
             totals = limbs.to_float(xp, sums.limbs[chunk, :, : n_features + 1], sums.first_limb)
             weight = totals[:, n_features:]
             empty[chunk] = weight[:, 0] == 0
-            rounded = narrow(xp, totals[:, :n_features] / xp.where(weight == 0, 1.0, weight), dtype)
-            means[chunk] = xp.where(weight == 0, centers[chunk], widen(xp, rounded))
-        shifts = self.to_host(canonical_distance(means.T, centers.T))
+            mean, keeps = totals[:, :n_features] / xp.where(weight == 0, 1.0, weight), weight == 0
+            if as_directions:
+                mean = directions(xp, mean)
+                keeps = ~mean.any(axis=1, keepdims=True)
+            means[chunk] = xp.where(keeps, centers[chunk], widen(xp, narrow(xp, mean, dtype)))
+        shifts = self.to_host(canonical_distance(xp, EUCLIDEAN, means.T, centers.T))
         return Update(means, math.fsum(shifts.tolist()), int(sums.moved[0]), int(empty.sum()))
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:

@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans.backends import threads
 from gpukmeans.backends.cpu import narrow
 from gpukmeans.backends.cpu.bounds import measure_drifts
+from gpukmeans.backends.cpu.direct import DirectScreen
 from gpukmeans.backends.cpu.distance import pad
 from gpukmeans.backends.cpu.reading import Reader, reader_of
 from gpukmeans.backends.cpu.target import BYTE_DOT
@@ -48,6 +49,8 @@ class Screen(Protocol):
 
 
 def choose_screen(n_features: int, n_clusters: int, frame: Frame, allow_bytes: bool) -> Screen:
+    if not frame.metric.has_means:
+        return DirectScreen(n_features, n_clusters, frame)
     if n_features <= narrow.MOST_FEATURES and n_clusters * (n_features + 5) <= MOST_NARROW_WORK:
         return narrow.NarrowScreen(n_features, n_clusters, frame)
     suits_bytes = BYTE_DOT is not None and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
@@ -57,7 +60,8 @@ def choose_screen(n_features: int, n_clusters: int, frame: Frame, allow_bytes: b
 def nearest(backend: "CpuBackend", rows: Rows, centers: HostArray) -> HostArray:
     """Assign rows a chunk at a time, keeping no screening copy."""
     matrix, padded = rows.values, pad(centers)
-    screen = _probed_screen(matrix, padded, frame_of(padded[sample_indices(len(padded))]))
+    frame = frame_of(padded[sample_indices(len(padded))], rows.metric)
+    screen = _probed_screen(matrix, padded, frame)
     encoded = screen.encode_centers(padded, NO_DRIFTS)
     labels = np.empty(len(matrix), np.int32)
 
@@ -76,7 +80,8 @@ class CpuAssigner:
     def __init__(self, backend: "CpuBackend", rows: Rows) -> None:
         self.backend = backend
         self.matrix = rows.values
-        self.frame = frame_of(pad(backend.take(rows, sample_indices(len(self.matrix)))))
+        sample = backend.take(rows, sample_indices(len(self.matrix)))
+        self.frame = frame_of(pad(sample), rows.metric)
         self.screen: Screen | None = None
         self.rows: Any = None
         self.previous: HostArray | None = None

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -11,10 +11,19 @@ import numpy as np
 from gpukmeans.backends import limbs, threads
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import assigner, distance, summing
+from gpukmeans.backends.cpu import assigner, columns, distance, summing
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
-from gpukmeans.backends.protocol import Assigner, ClusterSums, HostArray, Lottery, Rows, Update
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
+from gpukmeans.backends.protocol import (
+    Array,
+    Assigner,
+    ClusterSums,
+    HostArray,
+    Lottery,
+    Rows,
+    Update,
+)
 from gpukmeans.backends.threads import Result
 
 FLAT_ROW = 512
@@ -38,7 +47,7 @@ class CpuBackend(ArrayBackend):
     def empty(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
         return aligned_empty(shape, dtype)
 
-    def load(self, values: HostArray) -> Rows:
+    def load(self, values: HostArray, metric: Metric = EUCLIDEAN) -> Rows:
         values = self.put(values)
         parts = [values]
         if values.flags.forc:  # the shape does not matter here, and long rows are read faster
@@ -47,14 +56,17 @@ class CpuBackend(ArrayBackend):
             parts = [flat[:cut].reshape(-1, FLAT_ROW), flat[None, cut:]]
         bits = np.array([found for part in parts if part.size for found in self._ranges(part)])
         largest, smallest = np.array([bits[:, 0].max(), bits[:, 1].min()]).view(np.float64)
-        return Rows(values, float(largest), float(smallest))
+        return Rows(values, float(largest), float(smallest), metric)
 
-    def distance_matrix(self, rows: Rows, centers: HostArray, dtype: np.dtype[Any]) -> HostArray:
+    def distance_matrix(
+        self, rows: Rows, centers: HostArray, dtype: np.dtype[Any], as_roots: bool = True
+    ) -> HostArray:
         matrix = np.empty((len(rows.values), len(centers)), dtype)
-        transposed = distance.transpose(centers)
+        transposed = distance.transpose(rows.metric, centers)
 
         def work(start: int, stop: int) -> None:
-            distance.distance_matrix(reader_of(rows.values), start, stop, transposed, matrix)
+            reader = reader_of(rows.values)
+            distance.distance_matrix(rows.metric, reader, start, stop, transposed, as_roots, matrix)
 
         self.spread(work, len(matrix), transposed.size / 16)
         return matrix
@@ -63,7 +75,8 @@ class CpuBackend(ArrayBackend):
         distances, padded = np.empty(len(labels)), distance.pad(centers)
 
         def work(start: int, stop: int) -> None:
-            distance.label_distances(reader_of(rows.values), start, stop, padded, labels, distances)
+            reader = reader_of(rows.values)
+            distance.label_distances(rows.metric, reader, start, stop, padded, labels, distances)
 
         self.spread(work, len(labels), padded.shape[1] / 4)
         return distances
@@ -73,6 +86,22 @@ class CpuBackend(ArrayBackend):
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         return assigner.CpuAssigner(self, rows)
+
+    def columns_of(self, matrix: HostArray, indices: HostArray) -> HostArray:
+        found = np.empty((len(indices), matrix.shape[1], indices.shape[1]))
+        columns.gather_columns(reader_of(matrix), indices, found)
+        return found
+
+    def pulls(
+        self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
+    ) -> tuple[Array, Array]:
+        up, down = sums = np.empty((2, len(lines)), np.int64)
+        columns.pulls(values, tickets, lines, points, reach, q, sums)
+        return up, down
+
+    def for_each(self, work: Callable[[Any], None], items: Sequence[Any]) -> None:
+        if items:
+            threads.spread(lambda index, _: work(items[index]), len(items), 1, self.n_threads)
 
     def reduce(
         self, rows: Rows, weights: HostArray | None, labels: HostArray, sums: ClusterSums
@@ -113,7 +142,9 @@ class CpuBackend(ArrayBackend):
             counts = threads.spread(move_for_all_clusters, n_rows, length, n_threads=1)
         sums.moved[0] = sum(counts)
 
-    def means(self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any]) -> Update:
+    def means(
+        self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any], as_directions: bool
+    ) -> Update:
         n_clusters, n_features = centers.shape
         old = distance.pad(centers)
         new, shifts = aligned_empty(old.shape, np.float64), np.empty(n_clusters)
@@ -121,7 +152,7 @@ class CpuBackend(ArrayBackend):
         def work(start: int, stop: int) -> int:
             n_empty: int = summing.take_means(
                 sums.limbs, sums.first_limb, start, stop, n_features, dtype == np.float32,
-                old, new, shifts,
+                as_directions, old, new, shifts,
             )  # fmt: skip
             return n_empty
 

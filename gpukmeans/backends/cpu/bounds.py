@@ -7,17 +7,36 @@ errors. So it lies below the squared distance, and above it less 2 gamma (|x|² 
 
 import numpy as np
 
-from gpukmeans.backends.cpu import simd
-from gpukmeans.backends.cpu.compiling import inline, kernel
-from gpukmeans.backends.cpu.distance import distance
-from gpukmeans.backends.cpu.reading import WIDTH
+from gpukmeans.backends.cpu import simd, terms
+from gpukmeans.backends.cpu.compiling import by_metric, inline, kernel
+from gpukmeans.backends.cpu.distance import distance, divisor
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, read_range
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.frame import CLAMP, FAR, SLACK, Frame
+from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import HostArray
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 INFINITY = np.float32(np.inf)
+
+
+def _normalize(metric: Metric, reader: Reader, count: int) -> None:
+    for i in range(count):
+        factor = 1 / divisor(reader.values, i, reader.n_padded)
+        for j in range(0, reader.n_padded, WIDTH):
+            simd.store(reader.values, (i, j), simd.load(reader.values, (i, j), WIDTH) * factor)
+
+
+_to_points = by_metric(lambda _, reader, count: None, Cosine=_normalize)
+
+
+@inline
+def read_points(reader: Reader, start: int, stop: int, frame: Frame) -> int:
+    """Like `read_range`, but for cosine the rows arrive as directions."""
+    count: int = read_range(reader, start, stop)
+    _to_points(frame.metric, reader, count)
+    return count
 
 
 @inline
@@ -45,16 +64,32 @@ def score_limit(upper: np.float32, floor: np.float32) -> np.float32:
 
 
 @inline
-def exact_bounds(squared: float, frame: Frame) -> tuple[np.float32, np.float32]:
+def exact_bounds(found: float, frame: Frame) -> tuple[np.float32, np.float32]:
     """Return the lower and upper bound that follow from a canonical distance."""
-    root = np.sqrt(squared) * frame.scale
-    lower = min(root * (1 - SLACK) - frame.floor, FAR)
-    return np.float32(lower), np.float32((root + frame.floor) * (1 + SLACK))
+    gap = terms.gap(frame.metric, found) * frame.scale
+    lower = min(gap * (1 - SLACK) - frame.floor, FAR)
+    return np.float32(lower), np.float32((gap + frame.floor) * (1 + SLACK))
+
+
+@inline
+def exact_slack(best: float, second: float, frame: Frame) -> np.float32:
+    slack: np.float32 = (exact_bounds(second, frame)[0] - exact_bounds(best, frame)[1]) * DOWN
+    return slack
+
+
+def slack_losses(drifts: HostArray) -> HostArray:
+    """Return what each center's rows lose of their slack: its drift and the fastest other's."""
+    if len(drifts) < 2:
+        return drifts
+    *_, runner_up, fastest = drifts.argsort()
+    losses: HostArray = (drifts + drifts[fastest]) * UP
+    losses[fastest] = losses[runner_up]
+    return losses
 
 
 @kernel
 def measure_drifts(old: HostArray, new: HostArray, frame: Frame, drifts: HostArray) -> None:
     """Bound how far each center has moved, in the frame."""
     for center in range(len(new)):
-        drift = exact_bounds(distance(old, center, new, center), frame)[1]
+        drift = exact_bounds(distance(frame.metric, old, center, new, center), frame)[1]
         drifts[center] = simd.minimum(drift, CLAMP)

@@ -13,11 +13,13 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
+from numba.extending import overload
 
 Compiled = Callable[..., Any]
 
 # Kernels allocate nothing and raise nothing, so they need neither reference counts nor checks.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+_INLINE_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
 _SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 _VERSION = hashlib.sha256(
     b"".join(path.read_bytes() for path in _SOURCES) + f"{numba.__version__}{sys.version}".encode()
@@ -34,10 +36,20 @@ def kernel(function: Compiled) -> Compiled:
 
 def inline(function: Compiled) -> Compiled:
     """Compile a function that only kernels call."""
-    compiled: Compiled = numba.njit(
-        function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-    )
+    compiled: Compiled = numba.njit(function, no_cfunc_wrapper=True, **_INLINE_OPTIONS)
     return compiled
+
+
+def by_metric(default: Compiled, **versions: Compiled) -> Compiled:
+    """Return an inline function whose first argument, a metric, picks a version by its class."""
+
+    def stub(metric: Any, *arguments: Any) -> Any: ...
+
+    @overload(stub, strict=False, jit_options=_INLINE_OPTIONS)
+    def choose(metric: Any, *arguments: Any) -> Compiled:
+        return versions.get(metric.instance_class.__name__, default)
+
+    return stub
 
 
 def callback(function: Compiled, argument_types: tuple[Any, ...]) -> Any:

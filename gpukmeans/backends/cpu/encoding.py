@@ -6,9 +6,9 @@ import numpy as np
 
 from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu import simd
-from gpukmeans.backends.cpu.bounds import framed
+from gpukmeans.backends.cpu.bounds import framed, read_points
 from gpukmeans.backends.cpu.compiling import kernel
-from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read_range
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty
 from gpukmeans.backends.cpu.target import BYTE_DOT
 from gpukmeans.backends.frame import SLACK, Frame
 from gpukmeans.backends.protocol import HostArray
@@ -66,7 +66,7 @@ def _encode_floats(
     tail = simd.scratch(np.float32, WIDTH)
     n_features = reader.n_features
     for first in range(start, stop, len(reader.ids)):
-        for i in range(read_range(reader, first, stop)):
+        for i in range(read_points(reader, first, stop, frame)):
             row, norm = first + i, simd.splat(0.0, WIDTH)
             for j in range(0, n_features, WIDTH):
                 value = framed(reader.values, i, j, frame)
@@ -96,7 +96,7 @@ def _encode_bytes(
 ) -> None:
     values = reader.values
     for first in range(start, stop, len(reader.ids)):
-        count = read_range(reader, first, stop)
+        count = read_points(reader, first, stop, frame)
         for i in range(count):
             largest = simd.splat(SMALLEST_STEP * LEVELS, WIDTH)
             heaviest = 0.0

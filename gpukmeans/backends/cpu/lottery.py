@@ -15,14 +15,16 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import distance, eight_distances, pad, transpose
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, reader_of
+from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import HostArray, Rows
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
 
 BLOCK = 1024
-# A quarter of the squared way, less far more than the canonical distance can be off.
-SAFE_SHARE = 0.25 * (1 - 2.0**-20)
+# Far more than a canonical distance can be off
+SAFE_SHARE = 1 - 2.0**-20
+COSINE_ERROR = 2.0**-48  # for each column
 UNDERFLOW = 2.0**-1000
 
 
@@ -33,7 +35,7 @@ class CpuLottery:
         self, backend: "CpuBackend", rows: Rows, weights: HostArray, first_center: HostArray
     ) -> None:
         self.backend = backend
-        self.matrix = rows.values
+        self.matrix, self.metric = rows.values, rows.metric
         self.weights = weights
         n_rows = len(self.matrix)
         self.centers = first_center.copy()  # with room to grow
@@ -60,18 +62,17 @@ class CpuLottery:
 
     def gains(self, candidates: HostArray) -> HostArray:
         self.candidates = candidates
-        # Repeats fill the last vector, so that no lane holds a center that is not a candidate.
-        n_lanes = ceil_div(len(candidates), WIDTH) * WIDTH
-        transposed = transpose(candidates[np.minimum(np.arange(n_lanes), len(candidates) - 1)])
-        chosen = self.centers[: self.n_centers]
-        ways = self.backend.distance_matrix(Rows(chosen, 0, 0), candidates, np.dtype(np.float64))
-        safe = ways.min(axis=1) ** 2 * SAFE_SHARE - UNDERFLOW
+        metric, transposed = self.metric, transpose(self.metric, candidates)
+        chosen = Rows(self.centers[: self.n_centers], 0, 0, metric)
+        ways = self.backend.distance_matrix(chosen, candidates, np.dtype(np.float64), False)
+        error = COSINE_ERROR * candidates.shape[1] if metric.is_cosine else UNDERFLOW
+        safe = ways.min(axis=1) * (0.5 ** (metric.p or 2) * SAFE_SHARE) - error
 
         def work(start: int, stop: int) -> HostArray:
-            gains = np.zeros(n_lanes, np.int64)
+            gains = np.zeros(WIDTH * len(transposed), np.int64)
             _try_candidates(
-                reader_of(self.matrix), start, stop, transposed, safe, self.owners, self.closest,
-                self.weights, self.rate, self.takers, gains,
+                self.metric, reader_of(self.matrix), start, stop, transposed, safe, self.owners,
+                self.closest, self.weights, self.rate, self.takers, gains,
             )  # fmt: skip
             return gains
 
@@ -89,7 +90,7 @@ class CpuLottery:
 
         def work(start: int, stop: int) -> None:
             _take_rows(
-                reader_of(self.matrix), start, stop, padded, index, owner, self.takers,
+                self.metric, reader_of(self.matrix), start, stop, padded, index, owner, self.takers,
                 self.weights, self.rate, self.owners, self.closest, self.block_tickets,
             )  # fmt: skip
 
@@ -125,6 +126,7 @@ def _find_holders(
 
 @kernel
 def _try_candidates(
+    metric: Metric,
     reader: Reader,
     start: int,
     stop: int,
@@ -150,7 +152,7 @@ def _try_candidates(
             gained = simd.load(gains, octet * WIDTH, WIDTH)
             for i in range(count):
                 at = reader.ids[i]
-                found = eight_distances(reader.values, i, transposed, octet)
+                found = eight_distances(metric, reader.values, i, transposed, octet)
                 takers[at] |= simd.bits(found < closest[at]) << (octet * WIDTH)
                 left = simd.minimum(found, closest[at]) * (weights[at] if len(weights) else 1.0)
                 held = _tickets(closest[at], weights, at, rate)
@@ -160,6 +162,7 @@ def _try_candidates(
 
 @kernel
 def _take_rows(
+    metric: Metric,
     reader: Reader,
     start: int,
     stop: int,
@@ -183,7 +186,7 @@ def _take_rows(
         read(reader, count)
         for i in range(count):
             at = reader.ids[i]
-            found = distance(reader.values, i, padded, index)
+            found = distance(metric, reader.values, i, padded, index)
             lost = _tickets(closest[at], weights, at, rate) - _tickets(found, weights, at, rate)
             block_tickets[at // BLOCK] -= lost
             owners[at], closest[at] = owner, found

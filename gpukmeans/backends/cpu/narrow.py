@@ -9,22 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.backends.array.arithmetic import directions
 from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import (
     DOWN,
     INFINITY,
     ONE,
-    UP,
     ZERO,
-    exact_bounds,
+    exact_slack,
     framed,
     lower_bound,
+    read_points,
+    slack_losses,
     upper_bound,
 )
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import two_nearest
-from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read, read_range
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty, read
 from gpukmeans.backends.cpu.target import LANES, STRIP
 from gpukmeans.backends.frame import CLAMP, Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
@@ -74,19 +76,15 @@ class NarrowScreen:
         """All centers form one group."""
 
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> NarrowCenters:
-        offset, scale, _ = self.frame
+        offset, scale, _, metric = self.frame
+        points = directions(np, padded) if metric.is_cosine else padded
         with np.errstate(over="ignore"):
-            moved = np.clip((padded - offset)[:, : self.n_features] * scale, -CLAMP, CLAMP)
+            moved = np.clip((points - offset)[:, : self.n_features] * scale, -CLAMP, CLAMP)
         gamma = gamma_of(self.n_features)
         norms = (1 - gamma) * np.einsum("ij,ij->i", moved, moved)
-        losses = drifts
-        if len(drifts) > 1:
-            *_, runner_up, fastest = drifts.argsort()
-            losses = drifts + drifts[fastest]
-            losses[fastest] = losses[runner_up]
         doubled = (-2 * moved).astype(np.float32)
         return NarrowCenters(
-            padded, doubled, norms.astype(np.float32), losses * UP, np.float32(gamma)
+            padded, doubled, norms.astype(np.float32), slack_losses(drifts), np.float32(gamma)
         )
 
     def assign(
@@ -100,7 +98,7 @@ class NarrowScreen:
 def _encode(reader: Reader, start: int, stop: int, frame: Frame, strips: HostArray) -> None:
     values = reader.values
     for first in range(start, stop, len(reader.ids)):
-        count = read_range(reader, first, stop)
+        count = read_points(reader, first, stop, frame)
         for i in range(count):
             for j in range(0, reader.n_padded, WIDTH):
                 simd.store(values, (i, j), framed(values, i, j, frame))
@@ -230,5 +228,5 @@ def _decide(
     read(reader, count)
     for i in range(count):
         row = reader.ids[i]
-        labels[row], best, second = two_nearest(reader.values, i, padded)
-        slack[row] = (exact_bounds(second, frame)[0] - exact_bounds(best, frame)[1]) * DOWN
+        labels[row], best, second = two_nearest(frame.metric, reader.values, i, padded)
+        slack[row] = exact_slack(best, second, frame)

@@ -122,7 +122,7 @@ def _row_copier(dtype: np.dtype[Any]) -> Any:
                     first = row + j * column_stride
                     raw = _load_strided(first, column_stride, n_features - j, stored, WIDTH)
                 else:
-                    raw = _load_some(row + j * size, n_features - j, stored, WIDTH)
+                    raw = load_some(row + j * size, n_features - j, stored, WIDTH)
                 if is_half:
                     wide = _widen_half(simd.convert(raw, np.float64))
                 elif is_bfloat:
@@ -161,7 +161,7 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
 
 
 @literal_intrinsic
-def _load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) -> Typed:
+def load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) -> Typed:
     """Read a vector of which only the first `count` lanes exist; the rest are zero."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -187,7 +187,7 @@ def _load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) ->
 def _load_strided(
     typing: Any, address: Any, step: Any, count: Any, dtype: Any, lanes: Any
 ) -> Typed:
-    """Like `_load_some`, with lanes `step` bytes apart."""
+    """Like `load_some`, with lanes `step` bytes apart."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)

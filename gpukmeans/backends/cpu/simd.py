@@ -310,6 +310,29 @@ def fold(typing: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def join(typing: Any, a: Any, b: Any) -> Typed:
+    """Return the lanes of `a`, followed by those of `b`."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffle(builder, args[0], args[1], range(2 * a.lanes))
+
+    return VectorType(a.dtype, 2 * a.lanes)(a, b), code
+
+
+@intrinsic
+def halves(typing: Any, vector: Any) -> Typed:
+    """Undo `join`."""
+    half = VectorType(vector.dtype, vector.lanes // 2)
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = range(half.lanes), range(half.lanes, vector.lanes)
+        parts = [shuffle(builder, args[0], args[0], some) for some in lanes]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(half, 2)(vector), code
+
+
+@intrinsic
 def bits(typing: Any, mask: Any) -> Typed:
     """Return a comparison's result as an integer, lane 0 in the lowest bit."""
 

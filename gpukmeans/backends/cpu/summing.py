@@ -4,6 +4,7 @@ import numpy as np
 
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
+from gpukmeans.backends.cpu.distance import divisor
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.limbs import (
@@ -139,6 +140,7 @@ def take_means(
     stop: int,
     n_features: int,
     as_float32: bool,
+    as_directions: bool,
     old: HostArray,  # padded
     new: HostArray,  # OUT, padded
     shifts: HostArray,  # OUT: the canonical distance from old to new
@@ -147,7 +149,7 @@ def take_means(
     totals = simd.scratch(np.float64, WIDTH)
     n_empty = 0
     for cluster in range(start, stop):
-        weight, lanes = 0.0, simd.splat(0.0, WIDTH)
+        weight = 0.0
         # The first turn fetches the weight, so that rounding is compiled only once.
         for j in range(-WIDTH, n_features, WIDTH):
             column = n_features & -WIDTH if j < 0 else j
@@ -157,9 +159,16 @@ def take_means(
                 continue
             if j + WIDTH > n_features:
                 totals[n_features - j] = 0.0
+            simd.store(new, (cluster, j), simd.load(totals, 0, WIDTH) / weight)
+
+        length = divisor(new, cluster, new.shape[1]) if as_directions else 1.0
+        lanes = simd.splat(0.0, WIDTH)
+        for j in range(0, n_features, WIDTH):
             mean = before = simd.load(old, (cluster, j), WIDTH)
-            if weight > 0:
-                mean = simd.load(totals, 0, WIDTH) / weight
+            if weight > 0 and length < np.inf:
+                mean = simd.load(new, (cluster, j), WIDTH)
+                if as_directions:
+                    mean = mean / length
                 if as_float32:
                     mean = simd.convert(simd.convert(mean, np.float32), np.float64)
             simd.store(new, (cluster, j), mean)

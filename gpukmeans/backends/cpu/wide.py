@@ -24,7 +24,7 @@ from gpukmeans.backends.cpu.reading import Reader, aligned_empty, reader_of
 from gpukmeans.backends.cpu.target import LANES, PANEL
 from gpukmeans.backends.cpu.wide_layout import GROUPS, WideCenters, WideRows, allocate_block
 from gpukmeans.backends.frame import SLACK, Frame, gamma_of
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.backends.protocol import Array, HostArray
 
 SMALLEST_GROUP = 32
 FEWEST_GROUP_PRODUCTS = 1024  # of words; a smaller group costs more to track than to score
@@ -135,14 +135,14 @@ class WideScreen:
         panels[:] = lines.reshape(len(panels), PANEL, -1).transpose(0, 2, 1)
         return panels
 
-    def _starts(self, words: HostArray) -> HostArray:
+    def _starts(self, words: HostArray) -> Array:
         """Return what takes the rows' offset out of the dot products again."""
         if not self.as_bytes:
             return np.zeros((len(words), 1), words.dtype)
-        codes = words.view(np.int8)
+        codes: Array = words.view(np.int8)
         if not SHORT_RUN:
             return -ROW_OFFSET * codes.sum(axis=1, dtype=np.int32, keepdims=True)
         pairs = np.add(codes[:, 0::2], codes[:, 1::2], dtype=np.int16)
         runs = pairs.reshape(len(words), -1, SHORT_RUN, 2)
-        halves: HostArray = -ROW_OFFSET * sum(runs[:, :, word] for word in range(SHORT_RUN))
+        halves: Array = -ROW_OFFSET * sum(runs[:, :, word] for word in range(SHORT_RUN))
         return halves.view(np.int32)[:, :, 0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukmeans.backends.cpu import simd
+from gpukmeans.backends.cpu import simd, terms
 from gpukmeans.backends.cpu.bounds import INFINITY, exact_bounds, lower_bound
 from gpukmeans.backends.cpu.compiling import inline
 from gpukmeans.backends.cpu.distance import distance, two_nearest
@@ -48,11 +48,14 @@ def decide(
         for at in range(count):
             pair, row = np.uint32(first + at), np.uint32(reader.ids[at])
             i, center, label = block.owners[pair], centers.ids[block.slots[pair]], rows.labels[row]
-            found, best = distance(reader.values, at, centers.padded, center), block.best[i]
+            found, best = (
+                distance(frame.metric, reader.values, at, centers.padded, center),
+                block.best[i],
+            )
             wins = (found < best) | ((found == best) & (center < label))
             rows.labels[row], block.best[i] = center if wins else label, simd.minimum(found, best)
             rows.upper[row] = simd.minimum(exact_bounds(found, frame)[1], rows.upper[row])
-            block.values[pair] = found * frame.scale * frame.scale
+            block.values[pair] = terms.squared_gap(frame.metric, found) * frame.scale * frame.scale
     for c in range(n_open):
         i, slot = block.owners[c], block.slots[c]
         lost = centers.ids[slot] != rows.labels[block.rows[i]]
@@ -65,7 +68,9 @@ def decide(
         if block.survivors[i] >= len(block.slots):  # there was no room for its candidates
             reader.ids[0] = row
             read(reader, np.int64(1))
-            rows.labels[row], best, second = two_nearest(reader.values, np.int64(0), centers.padded)
+            rows.labels[row], best, second = two_nearest(
+                frame.metric, reader.values, np.int64(0), centers.padded
+            )
             rows.upper[row] = exact_bounds(best, frame)[1]
             lower = simd.splat(exact_bounds(second, frame)[0], GROUPS)
             n_open += len(centers.padded)

@@ -10,7 +10,7 @@ from gpukmeans.backends.chunks import ceil_div, round_up
 from gpukmeans.backends.cuda import status, tiles
 from gpukmeans.backends.cuda.kernels import decision, encoding, screens
 from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
-from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, SINGLE
+from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 
@@ -22,11 +22,13 @@ FEWEST_PROBED_ROWS = 32 * PROBE_ROWS
 ENCODED_ROWS = 16
 SELECTED_ROWS = 2048
 DIRECT_ROWS = 512
+POWER_CENTERS = 16
 DECIDING_WARPS = 32  # for each multiprocessor
 
 HALF_CLAMP = 2.0**15
 # The typical ratio of a copy's error to its length. Any value is safe, and this one is tightest.
-BALANCES = {BYTES: 2.0**-7, HALF: 2.0**-12, SINGLE: 2.0**-25, DIRECT: 2.0**-25}
+BALANCES = {BYTES: 2.0**-7, HALF: 2.0**-12}
+SINGLE_BALANCE = 2.0**-25
 # What the next screen would cost more, in float16 scores. A step of the exact decision costs
 # about STEP_COST of them on a card with fast float64.
 STEP_DOWN_COSTS = {BYTES: 0.4, HALF: 8.0}
@@ -40,7 +42,7 @@ def frame_terms(screen: str, points: Frame) -> HostArray:
     terms[encoding.SCALE.value], terms[encoding.FLOOR.value] = points.scale, points.floor
     terms[encoding.CLAMP.value] = HALF_CLAMP if screen == HALF else frame.CLAMP
     terms[encoding.GAMMA.value] = frame.gamma_of(0 if screen == BYTES else n_features)
-    terms[encoding.BALANCE.value] = BALANCES[screen]
+    terms[encoding.BALANCE.value] = BALANCES.get(screen, SINGLE_BALANCE)
     terms[encoding.OFFSET.value :] = points.offset
     return terms
 
@@ -55,7 +57,11 @@ class CudaAssigner:
         self.values = rows.values
         self.n_clusters = n_clusters
         self.frame = points
-        self.screens = backend.screens_for(rows.values.shape[1], n_clusters)
+        self.screens = (
+            backend.screens_for(rows.values.shape[1], n_clusters)
+            if rows.metric.has_means
+            else [POWERS]
+        )
         self.current: ScreenedRows | None = None
 
     def restart(self) -> None:
@@ -75,7 +81,7 @@ class CudaAssigner:
         return self.current.assign(centers)
 
     def _screened(self, values: Array) -> "ScreenedRows":
-        self.backend.verify(values, self.n_clusters, self.screens[0])
+        self.backend.verify(values, self.frame.metric, self.n_clusters, self.screens[0])
         return ScreenedRows(self.backend, values, self.n_clusters, self.frame, self.screens[0])
 
     def _fails_probe(self, centers: Array) -> bool:
@@ -106,6 +112,7 @@ class ScreenedRows:
         (self.n_rows, self.n_features), self.n_clusters = values.shape, n_clusters
         self.tile, self.padded = tiles.choose_tile(self.card, screen, self.n_features, n_clusters)
         self.terms = cupy.asarray(frame_terms(screen, points))
+        self.p = points.metric.p
         self.previous: Array | None = None
 
         self.n_slots = round_up(n_clusters, self.tile.centers)
@@ -123,6 +130,8 @@ class ScreenedRows:
         )  # fmt: skip
         if screen == DIRECT:
             self._prepare_direct()
+        elif screen == POWERS:
+            self._prepare_powers()
         else:
             self._prepare_dots()
 
@@ -143,32 +152,44 @@ class ScreenedRows:
         return self.labels
 
     def _allocate_copy(self, n_points: int) -> tuple[Array, Array]:
-        dtype = SINGLE if self.screen == DIRECT else self.screen
+        dtype = SINGLE if self.screen in (DIRECT, POWERS) else self.screen
         return cupy.empty((n_points, self.padded), dtype), cupy.empty((3, n_points), np.float32)
 
-    def _encoding_constants(self) -> tuple[int, ...]:
-        return self.n_features, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
+    def _encoding_constants(self) -> tuple[float, ...]:
+        return self.n_features, self.p, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
 
     def _prepare_direct(self) -> None:
         self.score = prepare(
             self.card, screens.screen_direct, ceil_div(self.n_rows, DIRECT_ROWS),
             *self.matrix, self.center_copy, np.int32(self.n_clusters), self.terms, self.active,
             self.counts, self.labels, self.slack, self.open_rows,
-            self.n_features, self.padded, DIRECT_ROWS,
+            self.n_features, self.p, self.padded, DIRECT_ROWS,
         )  # fmt: skip
 
-    def _prepare_dots(self) -> None:
-        tile, n_places = self.tile, round_up(self.n_rows, ENCODED_ROWS)
+    def _encode_rows(self) -> tuple[Array, Array, np.int64]:
+        n_places = round_up(self.n_rows, ENCODED_ROWS)
         copy, measures = self._allocate_copy(n_places)
         prepare(
             self.card, encoding.encode_rows, n_places // ENCODED_ROWS,
             *self.matrix, np.int32(self.n_rows), self.terms, copy, measures, np.int64(n_places),
             *self._encoding_constants(),
         ).run()  # fmt: skip
+        return copy, measures, np.int64(n_places)
+
+    def _prepare_powers(self) -> None:
+        self.score = prepare(
+            self.card, screens.screen_powers, ceil_div(self.n_rows, DIRECT_ROWS),
+            *self._encode_rows(), self.center_copy, np.int64(self.n_slots),
+            np.int32(self.n_clusters), self.terms, self.active, self.counts, self.labels,
+            self.slack, self.open_rows, self.n_features, self.p, DIRECT_ROWS, POWER_CENTERS,
+        )  # fmt: skip
+
+    def _prepare_dots(self) -> None:
+        tile = self.tile
         self.candidates = cupy.empty((self.n_rows, tile.classes), np.int32)
         self.score = prepare(
             self.card, screens.screen_dots, ceil_div(self.n_rows, tile.rows),
-            copy, measures, np.int64(n_places), self.center_copy, self.center_measures,
+            *self._encode_rows(), self.center_copy, self.center_measures,
             np.int32(self.n_slots // tile.centers), self.terms, self.active, self.counts,
             self.labels, self.slack, self.open_rows, self.candidates,
             self.padded, tile.rows, tile.centers, tile.depth, tile.classes,
@@ -178,8 +199,8 @@ class ScreenedRows:
     def _decide(self, centers: Array) -> None:
         n_programs = DECIDING_WARPS * self.card.n_multiprocessors
         inputs = (*self.matrix, centers, np.int32(self.n_clusters), self.open_rows)
-        outputs = (self.counts, self.labels, self.counters, self.n_features)
-        if self.screen == DIRECT:
+        outputs = (self.counts, self.labels, self.counters, self.n_features, self.p)
+        if self.screen in (DIRECT, POWERS):
             launch = prepare(
                 self.card, decision.decide_among_all, n_programs // 4, *inputs, *outputs, 16, 16
             )

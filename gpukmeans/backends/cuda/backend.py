@@ -17,6 +17,7 @@ from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from gpukmeans.backends.cuda.kernels import distance, summing
 from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import elementwise_tile, screens_for
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, Rows, Update
 
 DISTANCE_ROWS = 128
@@ -39,10 +40,10 @@ class TritonBackend(CupyBackend):
     def status(self) -> status.Status:
         return status.Status(cupy)
 
-    def verify(self, values: Array, n_clusters: int, screen: str | None) -> None:
-        known_answer.verify(self, values, n_clusters, screen)
+    def verify(self, values: Array, metric: Metric, n_clusters: int, screen: str | None) -> None:
+        known_answer.verify(self, values, metric, n_clusters, screen)
 
-    def load(self, values: Array) -> Rows:
+    def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         extremes = cupy.asarray(np.array([0.0, np.inf]).view(np.int64))
 
         def measure(part: Array) -> None:
@@ -56,14 +57,17 @@ class TritonBackend(CupyBackend):
 
         values = self.put(values, on_arrival=measure)
         largest, smallest = extremes.get().view(np.float64)
-        return Rows(values, float(largest), float(smallest))
+        return Rows(values, float(largest), float(smallest), metric)
 
     def distance_chunks(self, rows: Rows, centers: Array) -> Iterator[tuple[slice, Array]]:
         for chunk in self._chunks(len(rows.values), len(centers)):
-            yield chunk, self._distances(rows.values[chunk], centers, np.float64, roots=False)
+            yield (
+                chunk,
+                self._distances(rows.values[chunk], rows.metric, centers, np.float64, roots=False),
+            )
 
     def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
-        return self._distances(rows.values, centers, dtype, roots=True)
+        return self._distances(rows.values, rows.metric, centers, dtype, roots=True)
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         n_rows, n_features = rows.values.shape
@@ -71,15 +75,16 @@ class TritonBackend(CupyBackend):
         prepare(
             self.card, distance.label_distances, ceil_div(n_rows, DISTANCE_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, labels, distances,
-            n_features, DISTANCE_ROWS, warps=8,
+            n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
         ).run()  # fmt: skip
         return distances
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
-        return CudaAssigner(self, rows, len(centers), self.frame_of(centers)).assign(centers)
+        points = self.frame_of(centers, rows.metric)
+        return CudaAssigner(self, rows, len(centers), points).assign(centers)
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        return CudaAssigner(self, rows, n_clusters, self.frame_of(rows.values))
+        return CudaAssigner(self, rows, n_clusters, self.frame_of(rows.values, rows.metric))
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         (n_rows, n_features), (_, n_limbs, width) = rows.values.shape, sums.limbs.shape
@@ -91,7 +96,9 @@ class TritonBackend(CupyBackend):
             n_features, width, SCANNED_ROWS, min(tile_rows, 32), columns, warps=8,
         ).run()  # fmt: skip
 
-    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any]) -> Update:
+    def means(
+        self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
+    ) -> Update:
         (n_clusters, n_features), (_, n_limbs, width) = centers.shape, sums.limbs.shape
         means = cupy.empty(centers.shape, np.float64)
         tile_rows, columns = elementwise_tile(max(n_features, 8), 512)
@@ -99,7 +106,7 @@ class TritonBackend(CupyBackend):
             self.card, summing.take_means, ceil_div(n_clusters, tile_rows),
             sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
             np.int32(n_clusters), centers, means, self.status.counters,
-            dtype == np.float32, n_features, width, tile_rows, columns, warps=8,
+            dtype == np.float32, int(as_directions), n_features, width, tile_rows, columns, warps=8,
         ).run()  # fmt: skip
         news = self.status.read()
         shift = float(limbs.to_fraction(news[: limbs.ALL_LIMBS]))
@@ -121,14 +128,16 @@ class TritonBackend(CupyBackend):
         """Return pointer and stride, so that one compiled kernel serves with and without."""
         return (self._one, np.int32(0)) if weights is None else (weights, np.int32(1))
 
-    def _distances(self, values: Array, centers: Array, dtype: Any, roots: bool) -> Array:
-        self.verify(values, 2, None)
+    def _distances(
+        self, values: Array, metric: Metric, centers: Array, dtype: Any, roots: bool
+    ) -> Array:
+        self.verify(values, metric, 2, None)
         (n_rows, n_features), n_clusters = values.shape, len(centers)
         matrix = cupy.empty((n_rows, n_clusters), dtype)
         n_programs = ceil_div(n_rows, MATRIX_ROWS) * ceil_div(n_clusters, MATRIX_CENTERS)
         prepare(
             self.card, distance.distance_matrix, n_programs,
             *matrix_arguments(values), np.int32(n_rows), centers, np.int32(n_clusters), matrix,
-            roots, n_features, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
+            roots, n_features, metric.p, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
         ).run()  # fmt: skip
         return matrix

@@ -8,11 +8,12 @@ import cupy
 import numpy as np
 
 from gpukmeans.backends import frame
-from gpukmeans.backends.array.arithmetic import canonical_distance, widen
+from gpukmeans.backends.array.arithmetic import canonical_distance, directions, widen
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda.card import Card
 from gpukmeans.backends.cuda.upload import upload
 from gpukmeans.backends.errors import DeviceMemoryError
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Rows
 
 TF32_ERROR = 2.0**-8  # both factors cut to 11 bits, with room to spare
@@ -57,17 +58,20 @@ class CupyBackend(ArrayBackend):
         on_arrival(array)
         return array
 
-    def frame_of(self, points: Array) -> frame.Frame:
+    def frame_of(self, points: Array, metric: Metric = EUCLIDEAN) -> frame.Frame:
         indices = cupy.asarray(frame.sample_indices(len(points)))
-        return frame.frame_of(self.to_host(widen(cupy, points[indices])))
+        return frame.frame_of(self.to_host(widen(cupy, points[indices])), metric)
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         """Screen in float32, a chunk at a time, and decide among the pairs that are left."""
-        (n_rows, n_features), points = rows.values.shape, self.frame_of(centers)
+        if not rows.metric.has_means:
+            return self._try_every_center(rows, centers)
+        (n_rows, n_features), points = rows.values.shape, self.frame_of(centers, rows.metric)
         offset = cupy.asarray(points.offset)
         gamma = frame.gamma_of(n_features) + (TF32_ERROR if _may_use_tf32() else 0)
 
         def encode(values: Array) -> tuple[Array, Array, Array]:
+            values = directions(cupy, values) if rows.metric.is_cosine else values
             moved = cupy.clip((values - offset) * points.scale, -frame.CLAMP, frame.CLAMP)
             norms = (moved * moved).sum(axis=1)
             margins = gamma * norms + points.floor**2
@@ -84,10 +88,13 @@ class CupyBackend(ArrayBackend):
             scores += center_norms
             best = scores.argmin(axis=1)
             limits = scores.min(axis=1) + (widths + center_widths[best])
-            labels[chunk] = self._decide(values, centers, scores <= limits[:, None], best)
+            is_candidate = scores <= limits[:, None]
+            labels[chunk] = self._decide(rows.metric, values, centers, is_candidate, best)
         return labels
 
-    def _decide(self, values: Array, centers: Array, is_candidate: Array, labels: Array) -> Array:
+    def _decide(
+        self, metric: Metric, values: Array, centers: Array, is_candidate: Array, labels: Array
+    ) -> Array:
         open_rows = cupy.flatnonzero(is_candidate.sum(axis=1) > 1)
         for chunk in self._chunks(len(open_rows), len(centers)):
             some_rows = open_rows[chunk]
@@ -96,7 +103,7 @@ class CupyBackend(ArrayBackend):
             for pairs in self._chunks(len(ids), values.shape[1]):
                 place, center = places[pairs], ids[pairs]
                 exact[place, center] = canonical_distance(
-                    values[some_rows[place]].T, centers[center].T
+                    cupy, metric, values[some_rows[place]].T, centers[center].T
                 )
             labels[some_rows] = exact.argmin(axis=1)
         return labels

@@ -1,6 +1,6 @@
 """A tiny problem on which freshly compiled kernels must equal plain NumPy, bit for bit.
 
-Kernels are compiled for a dtype, a number of columns and a tile, so the problem has those too.
+Kernels are compiled for a dtype, metric, number of columns and tile, so the problem has those too.
 """
 
 import threading
@@ -12,6 +12,7 @@ from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import tiles
 from gpukmeans.backends.errors import MiscompileError
+from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, Backend, HostArray
 from gpukmeans.backends.shard import Shard
 
@@ -20,25 +21,30 @@ if TYPE_CHECKING:
 
 MOST_CLUSTERS = 131  # more than a tile
 MOST_PRODUCTS = 1 << 24
+MOST_PLAIN_POWER = 100
 
 _checking = threading.RLock()
 _trusted: set[tuple[Any, ...]] = set()
 
 
-def verify(backend: "TritonBackend", values: Array, n_clusters: int, screen: str | None) -> None:
+def verify(
+    backend: "TritonBackend", values: Array, metric: Metric, n_clusters: int, screen: str | None
+) -> None:
     """Check, once in a process, the kernels for such values: a screen's, or else the matrix's."""
     n_features, is_dense = values.shape[1], values.flags.c_contiguous
     tile = screen and tiles.choose_tile(backend.card, screen, n_features, n_clusters)
-    key = (backend.card, values.dtype, n_features, is_dense, screen, tile)
+    key = (backend.card, values.dtype, metric, n_features, is_dense, screen, tile)
     with _checking:
         if key in _trusted:
             return
         _trusted.add(key)  # the check itself comes by here
         try:
             X, centers = _problem(values.dtype, n_features, min(n_clusters, MOST_CLUSTERS))
+            if MOST_PLAIN_POWER < metric.p < np.inf:  # its powers would overflow
+                X, centers = (X.astype(np.float64) % 2 >= 1).astype(X.dtype), (centers % 1)
             X = X if is_dense else np.asfortranarray(X)
-            found = _answers(type(backend)(backend.card, screen), X, centers, screen)
-            for name, wanted in _answers(ArrayBackend(), X, centers, screen).items():
+            found = _answers(type(backend)(backend.card, screen), X, metric, centers, screen)
+            for name, wanted in _answers(ArrayBackend(), X, metric, centers, screen).items():
                 if not np.array_equal(found[name], wanted):
                     raise MiscompileError(
                         f"The GPU kernels got the {name} of a known problem wrong on "
@@ -66,9 +72,9 @@ def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, H
 
 
 def _answers(
-    backend: Backend, X: HostArray, start: HostArray, screen: str | None
+    backend: Backend, X: HostArray, metric: Metric, start: HostArray, screen: str | None
 ) -> dict[str, Any]:
-    rows, centers = backend.load(X), backend.put(start)
+    rows, centers = backend.load(X, metric), backend.put(start)
     answers: dict[str, Any] = {"range": [rows.largest, rows.smallest]}
     if screen is None:
         matrix = backend.distance_matrix(rows, centers, np.dtype(np.float64))
@@ -81,7 +87,7 @@ def _answers(
         shard.assign(centers)
         answers[f"{turn} labels"] = backend.to_host(shard.labels)
         answers[f"{turn} inertia"] = shard.inertia()
-        update = shard.means()
+        update = shard.update()
         centers = update.centers
         answers[f"{turn} means"] = backend.to_host(centers)
         answers[f"{turn} counts"] = [update.shift, update.n_moved, update.n_empty]

@@ -1,7 +1,7 @@
 """Triton compiles the kernels; CuPy loads and launches them.
 
-Arrays and NumPy scalars are run-time arguments, of exactly their own width. Python's `int` and
-`bool` are compiled in as constants.
+Arrays and NumPy scalars are run-time arguments, of exactly their own width. Python's `int`,
+`bool` and `float` are compiled in as constants.
 """
 
 import threading
@@ -69,10 +69,10 @@ def prepare(
 
 def _kind_of(argument: Any) -> Any:
     """Return a constant itself, or else (dtype, is a pointer, is aligned)."""
-    if isinstance(argument, int):
-        return argument
     if isinstance(argument, np.generic):
         return argument.dtype, False, False
+    if isinstance(argument, int | float):
+        return argument
     return argument.dtype, True, argument.data.ptr % ALIGNMENT == 0
 
 

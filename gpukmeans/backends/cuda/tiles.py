@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cuda.card import Card
 
-DIRECT, BYTES, HALF, SINGLE = "direct", "int8", "float16", "float32"
+DIRECT, POWERS, BYTES, HALF, SINGLE = "direct", "powers", "int8", "float16", "float32"
 
 MOST_DIRECT_FEATURES = 12
 # Bytes double the speed of the products but not of the rest, and leave more rows open.
@@ -69,7 +69,7 @@ def power_of_two(count: int) -> int:
 
 def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tuple[Tile, int]:
     """Return the tile, and the number of columns to which the screening copy is padded."""
-    if screen in (DIRECT, SINGLE):
+    if screen in (DIRECT, POWERS, SINGLE):
         return SINGLE_TILE, round_up(n_features, SINGLE_TILE.depth)
     whole = power_of_two(n_features)
     tile = TILES[screen, True, kind_of(card)]

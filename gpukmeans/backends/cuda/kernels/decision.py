@@ -46,6 +46,7 @@ def decide_candidates(
     labels: tl.tensor,  # OUT
     counters: tl.tensor,  # INOUT: see `status.py`
     D: tl.constexpr,
+    P: tl.constexpr,
     CENTERS: tl.constexpr,
     CLASSES: tl.constexpr,
     TILES: tl.constexpr,
@@ -70,7 +71,7 @@ def decide_candidates(
                     tiles = tl.minimum(first + tl.arange(0, TILES)[None, :], last)
                     ids = tiles * CENTERS + member * CLASSES + class_index
                     ids = tl.minimum(ids, n_clusters - 1)
-                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D)
+                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
                     best, label = _keep_nearer(best, label, found, ids)
                     n_steps += 1
         tl.store(labels + rows, _winner(best, label))
@@ -90,6 +91,7 @@ def decide_among_all(
     labels: tl.tensor,  # OUT
     counters: tl.tensor,  # INOUT: see `status.py`
     D: tl.constexpr,
+    P: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -102,7 +104,7 @@ def decide_among_all(
         label = tl.full((ROWS, CENTERS), NO_CENTER, tl.int32)
         for first in range(0, n_clusters, CENTERS):
             ids = tl.minimum(first + tl.arange(0, CENTERS)[None, :], n_clusters - 1)
-            found = canonical(X, row_stride, column_stride, rows, centers, ids, D)
+            found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
             best, label = _keep_nearer(best, label, found, ids)
         tl.store(labels + rows, _winner(best, label), mask=places < n_open)
     _end_assignment(counts, counters)

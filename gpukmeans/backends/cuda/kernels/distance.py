@@ -1,14 +1,22 @@
 """Reading the caller's matrix in place, and the canonical distance.
 
 A matrix is three arguments: a pointer of its own dtype, and two strides in elements. Centers are
-dense float64 [k, D]. Row numbers are widened to 64 bits before they meet a stride.
+dense float64 [k, D]. Row numbers are widened to 64 bits before they meet a stride. The constant P
+is the `p` of a metric in `metrics.py`.
 """
 
 import triton
 import triton.language as tl
 
+from gpukmeans.backends import metrics, powers
+
 LANES = tl.constexpr(8)
 INFINITY = tl.constexpr(float("inf"))
+COSINE = tl.constexpr(metrics.COSINE.p)
+SHORTEST = tl.constexpr(metrics.SHORTEST)
+SMALLEST_NORMAL = tl.constexpr(powers.SMALLEST_NORMAL)
+
+_fractional_power = triton.jit(powers.fractional_power)
 
 
 @triton.jit
@@ -31,6 +39,68 @@ def read(
 
 
 @triton.jit
+def _bits_of(floats: tl.tensor) -> tl.tensor:
+    return floats.to(tl.int64, bitcast=True)
+
+
+@triton.jit
+def _float_of(bits: tl.tensor) -> tl.tensor:
+    return bits.to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def power(x: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    """Return x ** P. In float64 it is `arithmetic.power` step for step; in float32 it is rough."""
+    FRACTION: tl.constexpr = P % 1
+    if FRACTION == 0:
+        result = tl.full(x.shape, 1, x.dtype)
+    elif FRACTION == 0.5:
+        result = tl.sqrt(x)  # correctly rounded in float64
+    elif x.dtype == tl.float32:
+        result = tl.exp2(tl.log2(x) * FRACTION)
+    else:
+        normal = tl.maximum(x, tl.full((), SMALLEST_NORMAL, tl.float64))
+        result = tl.where(x == 0, 0.0, _fractional_power(normal, FRACTION, _bits_of, _float_of))
+    for bit in tl.static_range(63):
+        if 1 << bit <= P:
+            if P // (1 << bit) % 2 == 1 or bit == 62:  # past that, only 0, 1 and infinity are left
+                result *= x
+            x *= x
+    return result
+
+
+@triton.jit
+def root(distances: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    if P > 1 and P < INFINITY:
+        distances = power(distances, 1 / P)
+    return distances
+
+
+@triton.jit
+def _fold(lanes: tl.tensor) -> tl.tensor:
+    """Add neighboring lanes in pairs. A sum of two terms has only one order."""
+    A: tl.constexpr = lanes.shape[0]
+    B: tl.constexpr = lanes.shape[1]
+    fours = tl.sum(tl.reshape(lanes, (A, B, 4, 2)), axis=3)
+    twos = tl.sum(tl.reshape(fours, (A, B, 2, 2)), axis=3)
+    return tl.sum(twos, axis=2)
+
+
+@triton.jit
+def divisors(
+    X: tl.tensor, row_stride: tl.tensor, column_stride: tl.tensor, rows: tl.tensor, D: tl.constexpr
+) -> tl.tensor:
+    """Return the lengths of rows [A, B], or infinity for one that has no direction."""
+    lanes = tl.zeros((rows.shape[0], rows.shape[1], LANES), tl.float64)
+    for start in tl.range(0, D, LANES, loop_unroll_factor=4):
+        columns = start + tl.arange(0, LANES)[None, None, :]
+        values = read(X, row_stride, column_stride, rows[:, :, None], columns, D)
+        lanes += values * values
+    lengths = tl.sqrt(_fold(lanes))
+    return tl.where(lengths < tl.full((), SHORTEST, tl.float64), INFINITY, lengths)
+
+
+@triton.jit
 def canonical(
     X: tl.tensor,
     row_stride: tl.tensor,
@@ -39,20 +109,28 @@ def canonical(
     centers: tl.tensor,
     ids: tl.tensor,  # [A, B] or [1, B]
     D: tl.constexpr,
+    P: tl.constexpr,
 ) -> tl.tensor:
     """Return the [A, B] canonical distances. Kernels are compiled with fusion off."""
-    A: tl.constexpr = rows.shape[0]
-    B: tl.constexpr = ids.shape[1]
-    lanes = tl.zeros((A, B, LANES), tl.float64)
+    lanes = tl.zeros((rows.shape[0], ids.shape[1], LANES), tl.float64)
     for start in tl.range(0, D, LANES, loop_unroll_factor=4):
         columns = start + tl.arange(0, LANES)[None, None, :]
         values = read(X, row_stride, column_stride, rows[:, None, None], columns, D)
-        difference = values - read(centers, D, 1, ids[:, :, None], columns, D)
-        lanes += difference * difference
-    # A sum of two terms has only one order.
-    fours = tl.sum(tl.reshape(lanes, (A, B, 4, 2)), axis=3)
-    twos = tl.sum(tl.reshape(fours, (A, B, 2, 2)), axis=3)
-    return tl.sum(twos, axis=2)
+        others = read(centers, D, 1, ids[:, :, None], columns, D)
+        if P == COSINE:
+            lanes += values * others
+        elif P == 2:
+            lanes += (values - others) * (values - others)
+        elif P == INFINITY:
+            lanes = tl.maximum(lanes, tl.abs(values - others))
+        else:
+            lanes += power(tl.abs(values - others), P)
+    found = tl.max(lanes, axis=2) if P == INFINITY else _fold(lanes)
+    if P == COSINE:
+        lengths = divisors(X, row_stride, column_stride, rows[:, None], D)
+        found = 1.0 - found / (lengths * divisors(centers, D, 1, ids, D))
+        found = tl.minimum(tl.maximum(found, 0.0), 2.0)
+    return found
 
 
 @triton.jit
@@ -65,12 +143,13 @@ def label_distances(
     labels: tl.tensor,
     out: tl.tensor,
     D: tl.constexpr,
+    P: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.minimum(places, n_rows - 1)
     ids = tl.load(labels + rows)[:, None]
-    distances = canonical(X, row_stride, column_stride, rows, centers, ids, D)
+    distances = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
     tl.store(out + rows[:, None], distances, mask=(places < n_rows)[:, None])
 
 
@@ -85,6 +164,7 @@ def distance_matrix(
     out: tl.tensor,
     ROOTS: tl.constexpr,
     D: tl.constexpr,
+    P: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -93,10 +173,10 @@ def distance_matrix(
     ids = tl.program_id(0) % n_tiles * CENTERS + tl.arange(0, CENTERS)[None, :]
     distances = canonical(
         X, row_stride, column_stride, tl.minimum(rows, n_rows - 1),
-        centers, tl.minimum(ids, n_clusters - 1), D,
+        centers, tl.minimum(ids, n_clusters - 1), D, P,
     )  # fmt: skip
     if ROOTS:
-        distances = tl.sqrt(distances)  # correctly rounded in float64
+        distances = root(distances, P)
     cells = out + rows[:, None].to(tl.int64) * n_clusters + ids
     exists = (rows[:, None] < n_rows) & (ids < n_clusters)
     tl.store(cells, distances.to(out.dtype.element_ty), mask=exists)

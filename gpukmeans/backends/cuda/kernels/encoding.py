@@ -1,14 +1,22 @@
 """The screening copies of rows and centers: int8 with a step for each point, float16 or float32.
 
 `measures` is float32 [3, stride]. Each point gets a margin m, such that the error of a score is
-at most m(row) + m(center); docs/exactness.md derives it.
+at most m(row) + m(center); docs/exactness.md derives it. Copies are [stride, PADDED], and
+for `screen_powers` the transpose of that.
 """
 
 import triton
 import triton.language as tl
 
 from gpukmeans.backends import frame
-from gpukmeans.backends.cuda.kernels.distance import INFINITY, read
+from gpukmeans.backends.cuda.kernels.distance import (
+    COSINE,
+    INFINITY,
+    canonical,
+    divisors,
+    read,
+    root,
+)
 
 # Lines of `measures`
 NORM = tl.constexpr(0)  # the squared norm less the margin
@@ -34,6 +42,23 @@ def framed(values: tl.tensor, columns: tl.tensor, terms: tl.tensor, D: tl.conste
 
 
 @triton.jit
+def factors_of(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    rows: tl.tensor,
+    D: tl.constexpr,
+    P: tl.constexpr,
+) -> tl.tensor:
+    """Return what turns rows [A, 1] into the points that a screen sees."""
+    if P == COSINE:
+        factors = 1 / divisors(X, row_stride, column_stride, rows, D)
+    else:
+        factors = tl.full(rows.shape, 1, tl.float64)
+    return factors
+
+
+@triton.jit
 def _encode(
     X: tl.tensor,
     row_stride: tl.tensor,
@@ -44,6 +69,7 @@ def _encode(
     measures: tl.tensor,
     stride: tl.tensor,
     D: tl.constexpr,
+    P: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -51,12 +77,14 @@ def _encode(
     """Encode ROWS places. Those past the last row get an infinite norm, and so never win."""
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.minimum(places, n_rows - 1)[:, None]
+    factors = factors_of(X, row_stride, column_stride, rows, D, P)
     step = tl.full((ROWS,), 1, tl.float64)
     if copy.dtype.element_ty == tl.int8:
         extent = tl.zeros((ROWS, COLUMNS), tl.float64)
         for start in range(0, D, COLUMNS):
             columns = start + tl.arange(0, COLUMNS)[None, :]
-            values = framed(read(X, row_stride, column_stride, rows, columns, D), columns, terms, D)
+            values = read(X, row_stride, column_stride, rows, columns, D)
+            values = framed(values * factors, columns, terms, D)
             extent = tl.maximum(extent, tl.abs(values))
         step = tl.maximum(tl.max(extent, axis=1) / LEVELS, SMALLEST_STEP)
         step = step.to(tl.float32).to(tl.float64)
@@ -64,7 +92,8 @@ def _encode(
     norms, errors = tl.zeros((ROWS, COLUMNS), tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
     for start in range(0, PADDED, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)[None, :]
-        values = framed(read(X, row_stride, column_stride, rows, columns, D), columns, terms, D)
+        values = read(X, row_stride, column_stride, rows, columns, D)
+        values = framed(values * factors, columns, terms, D)
         if copy.dtype.element_ty == tl.int8:
             codes = tl.floor(values * (1 / step)[:, None] + 0.5).to(tl.int32).to(tl.int8)
             residuals = values - codes.to(tl.float64) * step[:, None]
@@ -73,7 +102,10 @@ def _encode(
             if copy.dtype.element_ty == tl.float16:  # nothing then rests on subnormal inputs
                 codes = tl.where(tl.abs(codes) < SMALLEST_HALF, 0.0, codes).to(tl.float16)
             residuals = values - codes.to(tl.float64)
-        tl.store(copy + places[:, None].to(tl.int64) * PADDED + columns, codes)
+        if P == 2 or P == COSINE:
+            tl.store(copy + places[:, None].to(tl.int64) * PADDED + columns, codes)
+        else:
+            tl.store(copy + columns * stride + places[:, None], codes)
         norms += values * values
         errors += residuals * residuals
 
@@ -97,17 +129,18 @@ def encode_rows(
     column_stride: tl.tensor,
     n_rows: tl.tensor,
     terms: tl.tensor,
-    copy: tl.tensor,  # OUT: [stride, PADDED]
+    copy: tl.tensor,  # OUT
     measures: tl.tensor,  # OUT
     stride: tl.tensor,
     D: tl.constexpr,
+    P: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     _encode(
         X, row_stride, column_stride, n_rows, terms, copy, measures, stride,
-        D, PADDED, ROWS, COLUMNS,
+        D, P, PADDED, ROWS, COLUMNS,
     )  # fmt: skip
 
 
@@ -117,29 +150,25 @@ def encode_centers(
     previous: tl.tensor,
     n_clusters: tl.tensor,
     terms: tl.tensor,
-    copy: tl.tensor,  # OUT: [stride, PADDED]
+    copy: tl.tensor,  # OUT
     measures: tl.tensor,  # OUT
     stride: tl.tensor,
     drifts: tl.tensor,  # OUT: how far each center has moved, at most
     counts: tl.tensor,  # INOUT
     D: tl.constexpr,
+    P: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """Begin an assignment. FASTEST must be zero, as the last assignment left it."""
-    _encode(centers, D, 1, n_clusters, terms, copy, measures, stride, D, PADDED, ROWS, COLUMNS)
+    _encode(centers, D, 1, n_clusters, terms, copy, measures, stride, D, P, PADDED, ROWS, COLUMNS)
 
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    ids = tl.minimum(places, n_clusters - 1)[:, None]
-    squares = tl.zeros((ROWS, COLUMNS), tl.float64)
-    for start in range(0, D, COLUMNS):
-        columns = start + tl.arange(0, COLUMNS)[None, :]
-        difference = read(centers, D, 1, ids, columns, D) - read(previous, D, 1, ids, columns, D)
-        squares += difference * difference
-    drift = (
-        tl.sqrt(tl.sum(squares, axis=1)) * tl.load(terms + SCALE) + tl.load(terms + FLOOR)
-    ) * UP
+    ids = tl.minimum(places, n_clusters - 1)
+    moved = tl.reshape(canonical(centers, D, 1, ids, previous, ids[:, None], D, P), (ROWS,))
+    gap = tl.sqrt(2 * moved) if P == COSINE else root(moved, P)
+    drift = (gap * tl.load(terms + SCALE) + tl.load(terms + FLOOR)) * UP
     drift = tl.minimum(drift, 2.0**100).to(tl.float32)
     tl.store(drifts + places, drift)
     # Floats that are not negative are ordered as their bits are.

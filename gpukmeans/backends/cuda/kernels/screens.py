@@ -1,4 +1,4 @@
-"""Choosing the rows to score, and the two screens: by tensor cores, and direct for few columns.
+"""Choosing the rows to score, and the screens: by tensor cores, and by direct differences.
 
 Each row keeps its slack: how much further away every other center is than its own, at least
 (Hamerly, 2010). A screen labels the active rows, renews their slack, and lists as open those
@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from gpukmeans.backends import frame
-from gpukmeans.backends.cuda.kernels.distance import INFINITY, read
+from gpukmeans.backends.cuda.kernels.distance import INFINITY, power, read, root
 from gpukmeans.backends.cuda.kernels.encoding import (
     CLAMP,
     FASTEST,
@@ -20,6 +20,7 @@ from gpukmeans.backends.cuda.kernels.encoding import (
     STEP,
     UP,
     WIDTH,
+    factors_of,
     framed,
 )
 
@@ -27,6 +28,7 @@ DOWN = tl.constexpr(1 - frame.SLACK)
 FAR = tl.constexpr(frame.FAR)
 UNIT_ROUNDOFF = tl.constexpr(frame.UNIT_ROUNDOFF)
 HIT_BITS = tl.constexpr(16)
+POWER_ERROR = tl.constexpr(2.0**-13)  # the share by which a rough float32 power can move a gap
 
 
 @triton.jit
@@ -61,9 +63,8 @@ def select_rows(
 
 @triton.jit
 def _slack(near: tl.tensor, far: tl.tensor, error: tl.tensor) -> tl.tensor:
-    """From bounds on two squared distances, whose roots may each be off by `error` more."""
-    lower = tl.minimum(tl.sqrt(tl.maximum(far, 0.0)) * DOWN - error, FAR)
-    return (lower - (tl.sqrt(tl.maximum(near, 0.0)) + error) * UP) * DOWN
+    """From bounds on two gaps, which may each be off by `error` more."""
+    return (tl.minimum(far * DOWN - error, FAR) - (near + error) * UP) * DOWN
 
 
 @triton.jit
@@ -162,7 +163,8 @@ def screen_dots(
     floor = tl.load(terms + FLOOR).to(tl.float32)
     exists = places < n_active
     tl.store(labels + rows, label, mask=exists)
-    tl.store(slack + rows, _slack(limit + norm, second + norm, floor), mask=exists)
+    near, far = tl.sqrt(tl.maximum(limit + norm, 0.0)), tl.sqrt(tl.maximum(second + norm, 0.0))
+    tl.store(slack + rows, _slack(near, far, floor), mask=exists)
 
     is_open = exists & (second <= limit)
     member_bits = tl.full(members.shape, 1, tl.int32) << members
@@ -170,6 +172,13 @@ def screen_dots(
     words = tl.where(class_second <= limit[:, None], 0, class_tile + 1) << HIT_BITS | hits
     tl.store(candidates + rows[:, None].to(tl.int64) * CLASSES + classes, words, is_open[:, None])
     _append(open_rows, counts + N_OPEN, rows, is_open)
+
+
+@triton.jit
+def _rounding_error(length: tl.tensor, terms: tl.tensor) -> tl.tensor:
+    """Rounding the two points moves a gap by u (|x| + |c|) <= u (2 |x| + the gap)."""
+    error = 4 * UNIT_ROUNDOFF * length + tl.load(terms + FLOOR).to(tl.float32)
+    return tl.where(length < tl.load(terms + CLAMP).to(tl.float32) / 2, error, INFINITY)
 
 
 @triton.jit
@@ -186,6 +195,7 @@ def screen_direct(
     slack: tl.tensor,  # OUT
     open_rows: tl.tensor,  # OUT
     D: tl.constexpr,
+    P: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
@@ -195,11 +205,13 @@ def screen_direct(
         return
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.load(active + tl.minimum(places, n_active - 1))
+    factors = tl.reshape(factors_of(X, row_stride, column_stride, rows[:, None], D, P), (ROWS,))
     values = ()  # type: tuple[tl.tensor, ...]
     norm = tl.zeros((ROWS,), tl.float32)
     for j in tl.static_range(D):
         column = tl.full((1,), j, tl.int32)
-        value = framed(read(X, row_stride, column_stride, rows, column, D), column, terms, D)
+        value = read(X, row_stride, column_stride, rows, column, D)
+        value = framed(value * factors, column, terms, D)
         values = values + (value.to(tl.float32),)  # noqa: RUF005 - Triton has no unpacking
         norm = tl.fma(values[j], values[j], norm)
 
@@ -214,13 +226,80 @@ def screen_direct(
         second = tl.minimum(second, tl.maximum(best, score))
         best = tl.minimum(best, score)
 
-    # Rounding the two points moves a distance by u (|x| + |c|) <= u (2 |x| + the distance).
-    length = tl.sqrt(norm)
-    error = 4 * UNIT_ROUNDOFF * length + tl.load(terms + FLOOR).to(tl.float32)
-    error = tl.where(length < tl.load(terms + CLAMP).to(tl.float32) / 2, error, INFINITY)
     share = 2 * (D + 8) * UNIT_ROUNDOFF
-    left = _slack(best * (1 + share), second * (1 - share), error)
-    exists = places < n_active
+    near, far = tl.sqrt(best * (1 + share)), tl.sqrt(second * (1 - share))
+    left = _slack(near, far, _rounding_error(tl.sqrt(norm), terms))
+    _record(rows, places < n_active, label, left, counts, labels, slack, open_rows)
+
+
+@triton.jit
+def screen_powers(
+    row_copy: tl.tensor,
+    row_measures: tl.tensor,
+    row_stride: tl.tensor,
+    center_copy: tl.tensor,
+    center_stride: tl.tensor,
+    n_clusters: tl.tensor,
+    terms: tl.tensor,
+    active: tl.tensor,
+    counts: tl.tensor,  # INOUT
+    labels: tl.tensor,  # OUT
+    slack: tl.tensor,  # OUT
+    open_rows: tl.tensor,  # OUT
+    D: tl.constexpr,
+    P: tl.constexpr,
+    ROWS: tl.constexpr,
+    CENTERS: tl.constexpr,
+) -> None:
+    """Score Minkowski distances in float32. A thread holds a few rows against CENTERS centers."""
+    n_active = tl.load(counts + N_ACTIVE)
+    if tl.program_id(0) * ROWS >= n_active:
+        return
+    places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    rows = tl.load(active + tl.minimum(places, n_active - 1))
+    best, second = tl.full((ROWS,), INFINITY, tl.float32), tl.full((ROWS,), INFINITY, tl.float32)
+    label = tl.zeros((ROWS,), tl.int32)
+    for first in range(0, n_clusters, CENTERS):
+        scores = (tl.zeros((ROWS,), tl.float32),) * CENTERS
+        row_values, center_values = row_copy + rows, center_copy + first
+        for _ in range(D):
+            values = tl.load(row_values)
+            sums = ()  # type: tuple[tl.tensor, ...]
+            for c in tl.static_range(CENTERS):
+                term = power(tl.abs(values - tl.load(center_values + c)), P)
+                sums = sums + (scores[c] + term,)  # noqa: RUF005 - Triton has no unpacking
+            scores = sums
+            row_values += row_stride
+            center_values += center_stride
+        for c in tl.static_range(CENTERS):
+            score = tl.where(first + c < n_clusters, scores[c], INFINITY)
+            label = tl.where(score < best, first + c, label)
+            second = tl.minimum(second, tl.maximum(best, score))
+            best = tl.minimum(best, score)
+
+    # The powers may have left float32's range, at either end.
+    near = root(best.to(tl.float64) + D * 2.0**-120, P).to(tl.float32)
+    far = root(tl.minimum(second, 2.0**120).to(tl.float64), P).to(tl.float32)
+    near = tl.where(best < INFINITY, near, INFINITY)
+    measures = row_measures + rows
+    norm = tl.load(measures + NORM * row_stride) + tl.load(measures + WIDTH * row_stride)
+    error = _rounding_error(tl.sqrt(D * norm), terms)  # no p-norm exceeds that length
+    share = 2 * (D + 8) * UNIT_ROUNDOFF + (POWER_ERROR if P % 0.5 != 0 else 0)
+    left = _slack(near * (1 + share), far * (1 - share), error)
+    _record(rows, places < n_active, label, left, counts, labels, slack, open_rows)
+
+
+@triton.jit
+def _record(
+    rows: tl.tensor,
+    exists: tl.tensor,
+    label: tl.tensor,
+    left: tl.tensor,
+    counts: tl.tensor,
+    labels: tl.tensor,
+    slack: tl.tensor,
+    open_rows: tl.tensor,
+) -> None:
     tl.store(labels + rows, label, mask=exists)
     tl.store(slack + rows, left, mask=exists)
     _append(open_rows, counts + N_OPEN, rows, exists & ~(left > 0))

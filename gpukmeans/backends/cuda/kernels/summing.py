@@ -8,7 +8,7 @@ import triton.language as tl
 
 from gpukmeans.backends import limbs as fixed_point
 from gpukmeans.backends.cuda import status
-from gpukmeans.backends.cuda.kernels.distance import canonical, read
+from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical, divisors, read
 
 LIMB_BITS = tl.constexpr(fixed_point.LIMB_BITS)
 DIGIT_MASK = tl.constexpr(fixed_point.DIGIT_MASK)
@@ -177,6 +177,7 @@ def take_means(
     new: tl.tensor,  # OUT
     counters: tl.tensor,  # INOUT: see `status.py`
     AS_FLOAT32: tl.constexpr,
+    AS_DIRECTIONS: tl.constexpr,
     D: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
@@ -186,18 +187,30 @@ def take_means(
     clusters, exists = tl.minimum(places, n_clusters - 1), (places < n_clusters)[:, None]
     sums = limbs + clusters[:, None].to(tl.int64) * n_limbs * WIDTH
     weight = _to_float(sums + D, first_limb, n_limbs, WIDTH)
-    for start in range(0, D, COLUMNS):
-        columns = start + tl.arange(0, COLUMNS)[None, :]
-        total = _to_float(sums + tl.minimum(columns, D), first_limb, n_limbs, WIDTH)
-        mean = total / tl.where(weight == 0, 1.0, weight)
-        if AS_FLOAT32:
-            mean = mean.to(tl.float32).to(tl.float64)
-        mean = tl.where(weight == 0, read(old, D, 1, clusters[:, None], columns, D), mean)
-        cells = new + clusters[:, None].to(tl.int64) * D + columns
-        tl.store(cells, mean, mask=exists & (columns < D))
+    divisor = tl.where(weight == 0, INFINITY, weight)
+    for turn in tl.static_range(1 + AS_DIRECTIONS):
+        if turn == 1:  # the means become directions
+            tl.debug_barrier()
+            lengths = divisors(new, D, 1, clusters[:, None], D)
+            divisor = tl.where(weight == 0, INFINITY, lengths)
+            tl.debug_barrier()
+        for start in range(0, D, COLUMNS):
+            columns = start + tl.arange(0, COLUMNS)[None, :]
+            if turn == 0:
+                mean = _to_float(sums + tl.minimum(columns, D), first_limb, n_limbs, WIDTH)
+            else:
+                mean = read(new, D, 1, clusters[:, None], columns, D)
+            mean /= divisor
+            if turn == AS_DIRECTIONS:
+                if AS_FLOAT32:
+                    mean = mean.to(tl.float32).to(tl.float64)
+                kept = read(old, D, 1, clusters[:, None], columns, D)
+                mean = tl.where(divisor == INFINITY, kept, mean)
+            cells = new + clusters[:, None].to(tl.int64) * D + columns
+            tl.store(cells, mean, mask=exists & (columns < D))
 
     tl.debug_barrier()  # other threads read the means back, in the canonical lanes
-    shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D)
+    shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D, 2)
     _add_to(counters, tl.reshape(tl.where(exists, shifts, 0.0), (ROWS,)))
     n_empty = tl.sum((exists & (weight == 0)).to(tl.int64))
     tl.atomic_add(counters + N_EMPTY, n_empty, mask=n_empty > 0, sem="relaxed")

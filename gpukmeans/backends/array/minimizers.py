@@ -1,0 +1,163 @@
+"""Centers for Minkowski distances: in each column, the c of least sum of w·|x - c|^p.
+
+For p = 1 that is the weighted median, and otherwise the root of the derivative. Weights and terms
+are rounded to whole tickets before they are added, so the order of the rows changes no bit.
+
+Clusters of similar size form a batch [clusters, columns, size], in which the smaller are padded
+with weightless repeats of a member. Only clusters whose members have changed are recomputed.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukmeans.backends.array.arithmetic import canonical_distance, narrow, power, widen
+from gpukmeans.backends.array.roots import find_roots
+from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.means import Means
+from gpukmeans.backends.metrics import EUCLIDEAN, MANHATTAN
+from gpukmeans.backends.protocol import UNASSIGNED, Array, HostArray, Rows, Update
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.array.backend import ArrayBackend
+
+TICKET_BITS = 61
+
+
+class Minimizers:
+    """See `protocol.Centering`."""
+
+    def __init__(
+        self,
+        backend: "ArrayBackend",
+        rows: Rows,
+        weights: Array | None,
+        n_clusters: int,
+        dtype: np.dtype[Any],
+    ) -> None:
+        self.backend, self.rows, self.weights, self.dtype = backend, rows, weights, dtype
+        self.n_clusters = n_clusters
+        self.labels = backend.xp.full(len(rows.values), UNASSIGNED, np.int32)
+        self.found = backend.xp.empty((n_clusters, rows.values.shape[1]))  # for those labels
+
+    def restart(self) -> None:
+        self.labels.fill(UNASSIGNED)
+
+    def update(self, labels: Array, centers: Array) -> Update:
+        backend, xp = self.backend, self.backend.xp
+        old = self.labels
+        self.labels = labels.copy()
+        if self.weights is not None:
+            self.labels[self.weights == 0] = UNASSIGNED
+        moved = xp.flatnonzero(self.labels != old)
+        changed = xp.zeros(self.n_clusters + 1, np.bool_)  # the last stands for UNASSIGNED
+        changed[old[moved]] = changed[self.labels[moved]] = True
+        changed[-1] = False
+
+        members = xp.flatnonzero(changed[self.labels])
+        keys = self.labels[members].astype(np.min_scalar_type(self.n_clusters))
+        members = members[xp.argsort(keys, kind="stable")]
+        self.sizes = backend.to_host(xp.bincount(self.labels + 1, minlength=self.n_clusters + 1))[
+            1:
+        ]
+        sizes = self.sizes * backend.to_host(changed[:-1])
+        starts = sizes.cumsum() - sizes
+
+        def work(batch: tuple[HostArray, slice]) -> None:
+            clusters, columns = batch
+            ids, ends = backend.put(clusters), backend.put(sizes[clusters])[:, None]
+            places = xp.arange(int(sizes[clusters].max()))
+            indices = members[backend.put(starts[clusters])[:, None] + xp.minimum(places, ends - 1)]
+            values = backend.columns_of(self.rows.values[:, columns], indices)
+            found = self._minimize(values, indices, sizes[clusters], centers[ids, columns])
+            self.found[ids, columns] = widen(xp, narrow(xp, found, self.dtype)) + 0.0  # not -0
+
+        backend.for_each(work, list(self._batches(sizes)))
+        new = xp.where(backend.put(self.sizes)[:, None] > 0, self.found, centers)
+        shifts = backend.to_host(canonical_distance(xp, EUCLIDEAN, new.T, centers.T))
+        return Update(new, math.fsum(shifts.tolist()), len(moved), int((self.sizes == 0).sum()))
+
+    def empty_clusters(self) -> Array:
+        return self.backend.put(np.flatnonzero(self.sizes == 0))
+
+    def overall(self, fallback: Array) -> Array:
+        means = Means(self.backend, self.rows, self.weights, 1, np.dtype(np.float64))
+        return means.update(self.backend.xp.zeros_like(self.labels), fallback).centers
+
+    def _batches(self, sizes: HostArray) -> Iterator[tuple[HostArray, slice]]:
+        n_features, room = self.rows.values.shape[1], self.backend.chunk_size
+        clusters = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+        while len(clusters):
+            size = int(sizes[clusters[0]])
+            batch = clusters[: max(room // (size * n_features), 1)]
+            batch = batch[2 * sizes[batch] >= size]
+            clusters = clusters[len(batch) :]
+            yield from ((batch, columns) for columns in row_chunks(n_features, size, 4 * room))
+
+    def _minimize(self, values: Array, indices: Array, sizes: HostArray, guesses: Array) -> Array:
+        backend, xp, metric = self.backend, self.backend.xp, self.rows.metric
+        counts = backend.put(sizes)[:, None]
+        is_member = xp.arange(indices.shape[1]) < counts
+        if metric == MANHATTAN and self.weights is None:
+            return _medians(xp, values, is_member, counts)
+        weights = xp.where(is_member, 1.0 if self.weights is None else self.weights[indices], 0.0)
+        tickets = to_tickets(xp, weights, backend.put(np.frexp(sizes)[1])[:, None])
+        if metric == MANHATTAN:
+            return weighted_medians(xp, values, tickets)
+
+        n_columns = values.shape[1]
+        values = values.reshape(-1, values.shape[2])
+        low, high = values.min(axis=1), values.max(axis=1)
+
+        def imbalance(lines: Array, points: Array) -> Array:
+            reach = xp.maximum(points - low[lines], high[lines] - points)
+            up, down = backend.pulls(values, tickets, lines, points, reach, metric.p - 1)
+            # Each term was rounded, so a smaller difference is noise.
+            excess = xp.where(xp.abs(down - up) > counts[lines // n_columns, 0], down - up, 0)
+            return excess / xp.maximum(down + up, 1)
+
+        precision = float(np.finfo(self.dtype).eps)
+        return find_roots(xp, imbalance, low, high, guesses.ravel(), precision).reshape(
+            guesses.shape
+        )
+
+
+def to_tickets(xp: Any, weights: Array, size_bits: Any) -> Array:
+    """Scale each line of fewer than 2^size_bits weights to whole floats whose sum fits in int64."""
+    exponents = xp.frexp(weights.max(axis=1, keepdims=True))[1]
+    return xp.ceil(xp.ldexp(weights, (TICKET_BITS - size_bits - exponents).astype(np.int32)))
+
+
+def weighted_medians(xp: Any, values: Array, tickets: Array) -> Array:
+    """Return the middle of the interval in which half the tickets lie on either side."""
+    order = xp.argsort(values, axis=2)
+    clusters, columns = xp.arange(len(values))[:, None], xp.arange(values.shape[1])
+    ends = tickets.astype(np.int64)[clusters[:, :, None], order].cumsum(axis=2)
+    excess = 2 * ends - ends[:, :, -1:]
+    lower = values[clusters, columns, order[clusters, columns, (excess < 0).sum(axis=2)]]
+    upper = values[clusters, columns, order[clusters, columns, (excess <= 0).sum(axis=2)]]
+    return (lower + upper) / 2
+
+
+def _medians(xp: Any, values: Array, is_member: Array, counts: Array) -> Array:
+    ordered = xp.where(is_member[:, None, :], values, np.inf)
+    ordered.sort(axis=2)
+    clusters, columns = xp.arange(len(values))[:, None], xp.arange(values.shape[1])
+    lower, upper = (ordered[clusters, columns, place] for place in ((counts - 1) // 2, counts // 2))
+    return (lower + upper) / 2
+
+
+def pulls(
+    xp: Any, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
+) -> tuple[Array, Array]:
+    """Sum tickets · (|value - point| / reach) ** q over the values above and below each point.
+
+    `lines` says which of the lines of `values` the points belong to.
+    """
+    offsets = values[lines] - points[:, None]
+    terms = power(xp, xp.abs(offsets) / reach[:, None], q)
+    terms = (terms * tickets[lines // (len(values) // len(tickets))]).astype(np.int64)
+    up = xp.where(offsets > 0, terms, 0).sum(axis=1)
+    return up, terms.sum(axis=1) - up

@@ -1,0 +1,111 @@
+"""Assignment for the metrics that have no dot product: canonical distances, eight at a time.
+
+It needs no copy of the rows. As in `narrow.py`, a row is skipped while it has slack.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.cpu import simd
+from gpukmeans.backends.cpu.bounds import DOWN, exact_slack, slack_losses
+from gpukmeans.backends.cpu.compiling import inline, kernel
+from gpukmeans.backends.cpu.distance import eight_distances, transpose
+from gpukmeans.backends.cpu.reading import MOST_BATCH_ROWS, WIDTH, Reader, read
+from gpukmeans.backends.frame import Frame
+from gpukmeans.backends.protocol import HostArray
+
+STATE = MOST_BATCH_ROWS * WIDTH
+LANE_NUMBERS = np.arange(WIDTH)
+
+
+class DirectRows(NamedTuple):
+    labels: HostArray
+    slack: HostArray
+
+
+class DirectCenters(NamedTuple):
+    transposed: HostArray
+    n_clusters: int
+    losses: HostArray
+
+
+class DirectScreen:
+    """See `assigner.Screen`."""
+
+    row_multiple = 1
+    row_bytes = 8
+
+    def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
+        self.frame = frame
+        self.row_cost = 10 + n_clusters * (n_features + 8) / (2 if frame.metric.p % 1 else 16)
+
+    def allocate(self, n_rows: int) -> DirectRows:
+        return DirectRows(np.empty(n_rows, np.int32), np.empty(n_rows, np.float32))
+
+    def encode(self, reader: Reader, start: int, stop: int, rows: DirectRows) -> None:
+        """The rows are read in place."""
+
+    def regroup(self, padded: HostArray) -> None:
+        """All centers form one group."""
+
+    def encode_centers(self, padded: HostArray, drifts: HostArray) -> DirectCenters:
+        transposed = transpose(self.frame.metric, padded)
+        return DirectCenters(transposed, len(padded), slack_losses(drifts))
+
+    def assign(
+        self, reader: Reader, start: int, stop: int, rows: DirectRows, centers: DirectCenters
+    ) -> float:
+        _assign(reader, start, stop, self.frame, rows, centers)
+        return 0.0
+
+
+@kernel
+def _assign(
+    reader: Reader, start: int, stop: int, frame: Frame, rows: DirectRows, centers: DirectCenters
+) -> None:
+    row = start
+    while row < stop:
+        count = 0
+        while row < stop and count < len(reader.ids):
+            left = np.float32(0)
+            if len(centers.losses):
+                left = (rows.slack[row] - centers.losses[np.uint32(rows.labels[row])]) * DOWN
+            reader.ids[count], rows.slack[row] = row, left
+            count += left <= 0
+            row += 1
+        read(reader, count)
+        _assign_batch(reader, count, frame, rows, centers)
+
+
+@inline
+def _assign_batch(
+    reader: Reader, count: int, frame: Frame, rows: DirectRows, centers: DirectCenters
+) -> None:
+    # For each row and lane. The outer loop is over centers, which keeps eight of them in the cache.
+    bests, seconds = simd.scratch(np.float64, STATE), simd.scratch(np.float64, STATE)
+    labels = simd.scratch(np.int64, STATE)
+    for at in range(0, count * WIDTH, WIDTH):
+        simd.store(bests, at, simd.splat(np.inf, WIDTH))
+        simd.store(seconds, at, simd.splat(np.inf, WIDTH))
+        simd.store(labels, at, simd.splat(0, WIDTH))
+
+    for octet in range(len(centers.transposed)):
+        ids = simd.load(LANE_NUMBERS, 0, WIDTH) + octet * WIDTH
+        barrier = simd.where(ids < centers.n_clusters, simd.splat(0.0, WIDTH), np.inf)
+        for i in range(count):
+            found = eight_distances(frame.metric, reader.values, i, centers.transposed, octet)
+            found, at = found + barrier, i * WIDTH
+            best, second = simd.load(bests, at, WIDTH), simd.load(seconds, at, WIDTH)
+            simd.store(labels, at, simd.where(found < best, ids, simd.load(labels, at, WIDTH)))
+            simd.store(seconds, at, simd.minimum(second, simd.maximum(best, found)))
+            simd.store(bests, at, simd.minimum(best, found))
+
+    for i in range(count):
+        at = i * WIDTH
+        best, ids = simd.load(bests, at, WIDTH), simd.load(labels, at, WIDTH)
+        least = simd.least(best)
+        label = simd.least(simd.where(best == least, ids, centers.n_clusters))
+        rivals = simd.where((ids == label) & (best == least), simd.load(seconds, at, WIDTH), best)
+        rows.labels[reader.ids[i]] = label
+        rows.slack[reader.ids[i]] = exact_slack(least, simd.least(rivals), frame)
