@@ -1,0 +1,135 @@
+"""Turning columns into coordinates: numbers by a scale, categories by a table of vectors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import cells, tallies
+from gpukmeans.data.cells import Category
+from gpukmeans.data.columns import NominalColumn
+from gpukmeans.data.tables import read_labels
+from gpukmeans.data.tallies import Crosstab
+
+MOST_COORDINATES = 32  # for one nominal column, however many categories or clusters there are
+# In standard deviations. It fits float32, and at this distance centers can still be told apart.
+FARTHEST = 1e12
+CACHED_VALUES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps x to (x - offset) / unit, up to ±limit, and a missing x as it would map `fill`."""
+
+    fill: float = math.nan
+    offset: float = 0.0
+    unit: float = 1.0
+    limit: float = math.inf
+
+    @classmethod
+    def of(cls, values: HostArray, weights: HostArray | None, standardize: bool) -> Self:
+        values, weights = tallies.present(values, weights)
+        mean = tallies.weighted_mean(values, weights)
+        if not standardize:
+            return cls(mean)
+        small, exponent = tallies.normalized(values)
+        deviations = small - math.ldexp(mean, -exponent)
+        variance = tallies.weighted_mean(deviations * deviations, weights)
+        # No distance depends on the offset. The mean would do, but for a fill value, which drags
+        # it so far off that the other rows round to one number.
+        median = float(np.partition(values, len(values) // 2)[len(values) // 2]) + 0.0
+        return cls(mean, median, math.ldexp(math.sqrt(variance), exponent) or 1.0, FARTHEST)
+
+    def apply(self, values: HostArray) -> HostArray:
+        with np.errstate(over="ignore"):
+            scaled = (np.where(np.isnan(values), self.fill, values) - self.offset) / self.unit
+        return np.clip(scaled, -self.limit, self.limit, out=scaled)
+
+
+# A table has a row for each category, and a last one for those that the fit has not seen.
+Encoder: TypeAlias = Scale | HostArray
+
+
+def spans(encoders: Sequence[Encoder]) -> list[slice]:
+    """Return the coordinates that each column takes."""
+    widths = (1 if isinstance(encoder, Scale) else encoder.shape[1] for encoder in encoders)
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def encode(encoders: Sequence[Encoder], columns: Sequence[HostArray], dtype: Any) -> HostArray:
+    places = spans(encoders)
+    matrix = np.empty((len(columns[0]), places[-1].stop), dtype)
+    encoders = [each if isinstance(each, Scale) else each.astype(dtype) for each in encoders]
+    # Each column passes over all of a chunk, which should therefore stay in the cache.
+    for chunk in row_chunks(len(matrix), min(matrix.shape[1], 256), CACHED_VALUES):
+        for encoder, values, place in zip(encoders, columns, places, strict=True):
+            if isinstance(encoder, Scale):
+                matrix[chunk, place.start] = encoder.apply(values[chunk])
+            else:
+                matrix[chunk, place] = encoder.take(values[chunk], axis=0)
+    return matrix
+
+
+def indicators(count: int, p: float, distance_power: int) -> HostArray:
+    """Return `count` vectors whose p-th powers of distance are all `distance_power`.
+
+    They are one-hot while that takes at most MOST_COORDINATES. Beyond, they are fixed strings of
+    random bits, of which any two differ in about half, so the distances hold on average.
+    """
+    if count <= MOST_COORDINATES:
+        return np.eye(count) * _root(distance_power / 2, p)
+    bits = np.random.RandomState(0).random_sample((count, MOST_COORDINATES)) < 0.5
+    return bits * _root(distance_power / (MOST_COORDINATES // 2), p)
+
+
+def one_hot_table(column: NominalColumn, p: float) -> HostArray:
+    """Place different categories at distance 1."""
+    vectors = indicators(len(column.categories), p, distance_power=1)
+    return np.vstack([vectors, np.zeros_like(vectors[0])])
+
+
+def vdm_table(
+    column: NominalColumn, pairs: Crosstab, group_vectors: HostArray, smoothing: float
+) -> HostArray:
+    """Return each category's mean group vector, which for one-hot vectors is P(group | category).
+
+    `pairs` holds categories against groups. Each category also counts `smoothing` rows that are
+    spread as the groups are overall; an unseen one has only those.
+    """
+    count = len(column.categories)
+    sums, totals = pairs.sums(group_vectors, count), pairs.totals(count)
+    prior = np.array([math.fsum(each.tolist()) for each in sums.T]) / math.fsum(totals.tolist())
+    return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
+
+
+def smoothing_weight(smoothing: float, weights: HostArray | None) -> float:
+    """Whole weights count as repeated rows, but weights that add up to 1 must not be drowned."""
+    if weights is None:
+        return smoothing
+    return smoothing * min(1.0, tallies.weighted_mean(weights[weights > 0], None))
+
+
+def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, ...], HostArray]:
+    """Return the distinct classes in sorted order, and each row's index into them."""
+    coded = read_labels(classes, name)
+    if len(coded.codes) != n_rows:
+        raise ValueError(f"{name} has {len(coded.codes)} entries, but X has {n_rows} rows.")
+    if (is_missing := coded.codes == cells.MISSING).any():
+        raise ValueError(f"{name} is missing (None or NaN) at row {int(is_missing.argmax())}.")
+    column = NominalColumn.of(name, coded)
+    for value in column.categories:
+        if isinstance(value, float):
+            raise ValueError(f"{name} must hold classes, but {value} looks continuous.")
+    return column.categories, column.indices(coded)
+
+
+def _root(value: float, p: float) -> float:
+    """In decimal arithmetic, since the last bit of `pow` differs between machines."""
+    context = Context(prec=30)
+    return float(context.power(Decimal(value), context.divide(1, Decimal(p))))

@@ -1,0 +1,194 @@
+"""Deciding what each column is, and which ones say nothing about clusters.
+
+Decisions rest on values rather than dtypes, which differ between libraries: one gap makes floats
+of integers, and one "?" makes text of both.
+"""
+
+import re
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import filterfalse, islice
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import cells
+from gpukmeans.data.cells import Coded, Numbers
+from gpukmeans.data.columns import (
+    Column,
+    NominalColumn,
+    NumericColumn,
+    OrderedColumn,
+    first_stray,
+    require_numbers,
+)
+from gpukmeans.data.tables import Table
+
+# The last word is "id" or the like, as in "id", "user_id" and "UserID" but not "acid"; or the
+# name is one that a library gives to its row index.
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid)|index|unnamed: 0|__index_level_0__)|.*[a-z0-9](Id|ID)"
+)
+FEWEST_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
+# Measurements repeat by chance. Where so many repeats are due and hardly any occur, the numbers
+# were handed out instead. Rising order is evidence too, so it takes fewer.
+REPEATS_DUE, REPEATS_DUE_IF_RISING = 30, 10
+STRAY_REPEATS = 0.05  # of those due; rows may have been entered twice
+FEWEST_WORDS_OF_TEXT = 4
+MOST_STRAY_WORDS, FEWEST_NUMBERS_BESIDE_THEM = 3, 10
+
+
+@dataclass
+class Survey:
+    """The usable columns with their values as `read` gives them, and why the rest are not."""
+
+    columns: list[Column] = field(default_factory=list)
+    values: list[HostArray] = field(default_factory=list)
+    left_out: dict[Hashable, str] = field(default_factory=dict)
+
+
+def survey(
+    table: Table,
+    categorical: Any,
+    numeric: Any,
+    weights: HostArray | None,
+    *,
+    screen: bool,
+    classes: Hashable = None,
+) -> Survey:
+    """Read each column but `classes`; with `screen`, leave out those that are of no use."""
+    as_nominal = table.select(categorical, "categorical")
+    as_numeric = table.select(numeric, "numeric")
+    if isinstance(categorical, str):
+        as_nominal -= as_numeric
+    if both := [name for name in table.columns if name in as_nominal & as_numeric]:
+        raise ValueError(f"Columns {both} are listed as both categorical and numeric.")
+    rows = slice(None) if weights is None else weights > 0
+
+    result = Survey()
+    for name in table.columns:
+        if classes is not None and name == classes:
+            result.left_out[name] = "classes"
+            continue
+        found: Numbers | Coded
+        if name in as_nominal:
+            found = table.read_coded(name)
+            found = Coded(found.codes, found.values, "nominal")
+        elif name in as_numeric:
+            found = require_numbers(name, table.read(name))
+        else:
+            found = _infer(table, name)
+            if screen and _is_named_as_id(name, found):
+                found = table.read_coded(name)
+            if screen and (reason := _why_arbitrary(found, rows)):
+                result.left_out[name] = reason
+                continue
+        column, values = _learn(name, found, rows)
+        if screen and (reason := _why_uniform(column, values[rows])):
+            result.left_out[name] = reason
+            continue
+        result.columns.append(column)
+        result.values.append(values)
+    return result
+
+
+def _infer(table: Table, name: Hashable) -> Numbers | Coded:
+    found = table.read(name)
+    if isinstance(found, Coded):
+        if found.declared or (found.values and all(map(_is_boolean, found.values))):
+            return found
+        numbers = cells.to_numbers(found)
+        if numbers is None:
+            _warn_of_stray_words(name, found)
+            return found
+        found = numbers
+    return require_numbers(name, found)
+
+
+def _learn(
+    name: Hashable, found: Numbers | Coded, rows: HostArray | slice
+) -> tuple[Column, HostArray]:
+    if isinstance(found, Numbers):
+        return NumericColumn(name, found.kind, found.zone), found.values
+    if found.declared == "ordered":
+        ordered = OrderedColumn(name, tuple(map(cells.to_category, found.values)))
+        return ordered, ordered.ranks(found)
+    nominal = NominalColumn.of(name, found, rows)
+    return nominal, nominal.indices(found)
+
+
+def _why_uniform(column: Column, values: HostArray) -> str | None:
+    if isinstance(column, NominalColumn):
+        if len(column.categories) > 1:
+            return None
+        return "empty" if column.categories[0] is None else "constant"
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    return "empty" if np.isnan(low) else "constant" if low == high else None
+
+
+def _why_arbitrary(found: Numbers | Coded, rows: HostArray | slice) -> str | None:
+    if isinstance(found, Numbers):
+        is_serial = found.kind == "numeric" and _are_serial_numbers(found.values[rows])
+        return "identifier" if is_serial else None
+    if found.declared == "ordered":
+        return None
+    counts = found.counts(rows)
+    n_unique = np.count_nonzero(counts == 1)
+    if n_unique < FEWEST_ROWS_TO_JUDGE or 2 * n_unique <= counts.sum():
+        return None
+    codes = found.codes[rows]
+    sample = [str(found.values[code]) for code in codes[codes != cells.MISSING][:100]]
+    n_words = len(" ".join(sample).split())
+    return "free text" if n_words >= FEWEST_WORDS_OF_TEXT * len(sample) else "identifier"
+
+
+def _is_named_as_id(name: Hashable, found: Numbers | Coded) -> bool:
+    """Such numbers are names: identifiers if they seldom repeat, and otherwise categories."""
+    return (
+        isinstance(found, Numbers)
+        and found.kind == "numeric"
+        and ID_NAME.fullmatch(str(name)) is not None
+        and _whole_numbers(found.values) is not None
+    )
+
+
+def _are_serial_numbers(values: HostArray) -> bool:
+    whole = _whole_numbers(values)
+    if whole is None or len(whole) < FEWEST_ROWS_TO_JUDGE:
+        return False
+    n_rows, low, high = len(whole), float(whole.min()), float(whole.max())
+    if high - low + 1 < n_rows * (1 - STRAY_REPEATS) or max(-low, high) >= 2.0**62:
+        return False
+    steps = np.diff(np.sort(whole).astype(np.int64))
+    is_rising = bool((whole[1:] > whole[:-1]).all())
+    if (steps == 1).all() and (is_rising or low in (0, 1)):
+        return True
+    # Counted in the largest common step, so that the unit makes no difference.
+    n_possible = int(steps.sum()) // int(np.gcd.reduce(steps)) + 1
+    due = min(n_rows * (n_rows - 1) / 2 / n_possible, n_rows)
+    n_repeats = int(np.count_nonzero(steps == 0))
+    enough = REPEATS_DUE_IF_RISING if is_rising else REPEATS_DUE
+    return due >= enough and n_repeats <= STRAY_REPEATS * due
+
+
+def _whole_numbers(values: HostArray) -> HostArray | None:
+    """Return the values that are present, if all of them are whole."""
+    return None if (np.floor(values) < values).any() else values[~np.isnan(values)]
+
+
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _warn_of_stray_words(name: Hashable, found: Coded) -> None:
+    words = list(islice(filterfalse(cells.is_number, found.values), MOST_STRAY_WORDS + 1))
+    n_numbers = len(found.values) - len(words)
+    if len(words) <= MOST_STRAY_WORDS and n_numbers >= FEWEST_NUMBERS_BESIDE_THEM:
+        warnings.warn(
+            f"Column {name!r} is not read as numbers, because it holds "
+            f"{found.place(first_stray(found))}. Replace that with None if it marks a gap, or "
+            "list the column in `categorical`.",
+            stacklevel=5,
+        )

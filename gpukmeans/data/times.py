@@ -1,0 +1,79 @@
+"""Dates, times and durations as seconds, with the same bits from every library, and back."""
+
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+
+EPOCH = datetime(1970, 1, 1)
+DAY = 86_400
+KINDS = {datetime: "datetime", date: "date", timedelta: "duration", time: "time"}
+
+
+def array_seconds(times: HostArray) -> HostArray:
+    """Convert datetime64 or timedelta64 of any unit. NaT becomes NaN."""
+    whole = times.astype(f"{times.dtype.kind}8[s]")
+    nanoseconds = (times - whole).astype("m8[ns]")
+    seconds = whole.view(np.int64) + nanoseconds.view(np.int64) / 1e9
+    return np.where(np.isnat(times), np.nan, seconds)
+
+
+def measure(value: Any) -> tuple[float, str, str | None] | None:
+    """Return the seconds, kind and zone of a time, also in ISO 8601; None for anything else."""
+    if isinstance(value, str):
+        value = _parse(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        kind = "datetime" if isinstance(value, np.datetime64) else "duration"
+        return float(array_seconds(np.array([value]))[0]), kind, None
+    value = getattr(value, "start_time", value)  # of a pandas Period
+    zone = None
+    if isinstance(value, datetime):
+        zone = None if value.tzinfo is None else str(value.tzinfo)
+        span = value - (EPOCH if zone is None else EPOCH.replace(tzinfo=UTC))
+    elif isinstance(value, date):
+        span = value - EPOCH.date()
+    elif isinstance(value, time):
+        span = datetime.combine(EPOCH, value, tzinfo=None) - EPOCH
+    elif isinstance(value, timedelta):
+        span = value
+    else:
+        return None
+    nanoseconds = span.microseconds * 1000 + getattr(span, "nanoseconds", 0)
+    kind = next(name for base, name in KINDS.items() if isinstance(value, base))
+    return span.days * DAY + span.seconds + nanoseconds / 1e9, kind, zone
+
+
+def from_seconds(seconds: float, kind: str, zone: str | None) -> date | time | timedelta | None:
+    """Return None beyond the years that Python's types can hold."""
+    with suppress(OverflowError):
+        if kind == "duration":
+            return timedelta(seconds=seconds)
+        if kind == "date":
+            return EPOCH.date() + timedelta(days=round(seconds / DAY))
+        moment = EPOCH + timedelta(seconds=seconds)
+        if kind == "time":
+            return moment.time()
+        return moment if zone is None else moment.replace(tzinfo=UTC).astimezone(_named(zone))
+    return None
+
+
+def _parse(text: str) -> date | time | None:
+    # Python also reads bare digits as a time, which would swallow codes.
+    with suppress(ValueError):
+        if text[4:5] == "-":
+            return (date if len(text) <= len("1970-01-01") else datetime).fromisoformat(text)
+        if text[2:3] == ":":
+            return time.fromisoformat(text)
+    return None
+
+
+def _named(zone: str) -> tzinfo | None:
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return ZoneInfo(zone)
+    with suppress(ValueError):
+        return datetime.strptime(zone.removeprefix("UTC"), "%z").tzinfo
+    return UTC

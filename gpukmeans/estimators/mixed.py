@@ -1,0 +1,288 @@
+"""K-means for tables of numbers, categories and times."""
+
+from collections.abc import Hashable
+from math import ldexp
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import encoding, tallies
+from gpukmeans.data.columns import NominalColumn
+from gpukmeans.data.encoding import Encoder, Scale, encode
+from gpukmeans.data.kinds import Survey, survey
+from gpukmeans.data.profiles import Profiles
+from gpukmeans.data.tables import Table, as_table, write_frame
+from gpukmeans.data.tallies import Crosstab
+from gpukmeans.data.validation import as_weights
+from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
+
+SHARED_WITH_KMEANS = ("n_clusters", "max_iter", "tol", "random_state", "device", "n_threads")
+
+
+class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, TableEstimator):
+    """Cluster a pandas, Polars or Arrow table, or an object array, as it comes.
+
+    The distance is MinkovDM: Minkowski distance between standardized numbers, and the value
+    difference metric (VDM) between categories. VDM needs groups. They are the classes given to
+    `fit`, or else the clusters of a first fit with one-hot categories.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    p : float, default=2
+        The Minkowski exponent, at least 1.
+    categorical : "auto", "all" or list of names, positions or booleans, default="auto"
+        Text, booleans and unordered categoricals are always nominal; list the columns that are
+        codes written as numbers. A listed column is never taken for an identifier.
+    numeric : list of names, positions or booleans, or None, default=None
+        Columns to use as numbers even if they look like identifiers or categories.
+    standardize : bool, default=True
+        Divide each numeric column by its standard deviation.
+    smoothing : float, default=1.0
+        Rows added to each category, spread over the groups as all rows are.
+    n_init : int, default=10
+        Runs from different starts; the one of least inertia is kept.
+    max_iter, tol, random_state, device, n_threads
+        As in `KMeans`.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In the columns and units of X: the center of the numbers that are present, or the
+        commonest category. Of dtype object unless all columns in use are plain numbers.
+    labels_ : ndarray of shape (n_samples,)
+    inertia_ : float
+        The weighted sum of the p-th powers of the distances from rows to their centers.
+    n_iter_ : int
+        Of the last run, which is the one under VDM.
+    converged_ : bool
+    cluster_sizes_ : ndarray of shape (n_clusters,)
+        The number of rows in each cluster, whatever their weights.
+    column_kinds_ : dict
+        For each column in use "numeric", "nominal", "ordered", "date", "datetime", "duration"
+        or "time".
+    columns_left_out_ : dict
+        For each other column "identifier", "free text", "constant", "empty" or "classes".
+    device_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Present if X had string column names.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **TABLE_CONSTRAINTS,
+        **{name: KMeans._parameter_constraints[name] for name in SHARED_WITH_KMEANS},
+        "p": [Interval(Real, 1, None, closed="left")],
+        "numeric": [None, "array-like"],
+        "standardize": ["boolean"],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        p: float = 2,
+        categorical: Any = "auto",
+        numeric: Any = None,
+        standardize: bool = True,
+        smoothing: float = 1.0,
+        n_init: int = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: int | np.random.RandomState | None = None,
+        device: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.p = p
+        self.categorical = categorical
+        self.numeric = numeric
+        self.standardize = standardize
+        self.smoothing = smoothing
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.n_threads = n_threads
+
+    def fit(
+        self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
+    ) -> Self:
+        """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched.
+
+        `classes` gives VDM its groups: one for each row, or the name of the column of X that
+        holds them, which is then left out.
+        """
+        self._validate_params()
+        table = as_table(X)
+        if table.n_rows < self.n_clusters:
+            raise ValueError(f"n_samples={table.n_rows} should be >= n_clusters={self.n_clusters}.")
+        weights = as_weights(sample_weight, table.n_rows)
+        class_column = classes if np.isscalar(classes) else None
+        groups = None if classes is None else _groups(table, classes, class_column)
+        found = survey(
+            table, self.categorical, self.numeric, weights, screen=True, classes=class_column
+        )
+        if not found.columns:
+            raise ValueError(
+                f"X has no usable column (n_samples={table.n_rows}). Left out: {found.left_out}. "
+                "To keep an identifier, list it in `numeric` or `categorical`."
+            )
+
+        encoders, starts = self._learn_distance(found, groups, weights)
+        model = self._kmeans(**starts)
+        model.fit(encode(encoders, found.values, self._dtype), sample_weight=weights)
+        profiles = Profiles.of(found, model.labels_, model.cluster_sizes_, weights, self._center_of)
+
+        self._remember(table, found.columns, encoders)
+        self._library, self._profiles = table.library, profiles
+        self._encoded_centers, self._fitted_p = model.cluster_centers_, self.p
+        self.columns_left_out_ = found.left_out
+        self.labels_ = model.labels_
+        self.inertia_ = model.inertia_
+        self.n_iter_ = model.n_iter_
+        self.converged_ = model.converged_
+        self.cluster_sizes_ = model.cluster_sizes_
+        self.device_ = model.device_
+        return self
+
+    def fit_predict(
+        self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
+    ) -> HostArray:
+        """Fit, and return `labels_`."""
+        labels: HostArray = self.fit(X, sample_weight=sample_weight, classes=classes).labels_
+        return labels
+
+    def fit_transform(
+        self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
+    ) -> Any:
+        """Fit, and return the distance from each row to each center."""
+        return self.fit(X, sample_weight=sample_weight, classes=classes).transform(X)
+
+    def predict(self, X: Any) -> Any:
+        """Return the index of each row's nearest center. Columns are matched by name."""
+        model, matrix = self._query(X)
+        return model.predict(matrix)
+
+    def transform(self, X: Any) -> Any:
+        """Return the MinkovDM distance from each row to each center."""
+        model, matrix = self._query(X)
+        return model.transform(matrix)
+
+    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
+        """Return minus the inertia of X against the fitted centers."""
+        model, matrix = self._query(X)
+        return model.score(matrix, sample_weight=sample_weight)
+
+    def describe(self) -> Any:
+        """Return a row for each cluster: its size, its center, and each category's share in it.
+
+        The frame is of the library that X came from. For an array it is of pandas, Polars or
+        Arrow, whichever is installed, and without any of them a dict of lists.
+        """
+        check_is_fitted(self)
+        report = self._profiles.as_columns(self._columns, self.cluster_sizes_)
+        return write_frame(report, self._library)
+
+    @property
+    def cluster_centers_(self) -> HostArray:
+        check_is_fitted(self)
+        return self._profiles.as_array(self._columns, self._names)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._encoded_centers)
+
+    @property
+    def _dtype(self) -> type:
+        """Standardized numbers lose nothing of note in float32, which halves the memory."""
+        return np.float32 if self.standardize else np.float64
+
+    def _kmeans(self, p: float | None = None, **changes: Any) -> KMeans:
+        p = self.p if p is None else p
+        parameters = {name: getattr(self, name) for name in SHARED_WITH_KMEANS}
+        if p != 2:
+            parameters |= {"metric": "minkowski", "p": p}
+        model = KMeans(**parameters | changes)
+        model.set_output(transform="default")
+        return model
+
+    def _query(self, X: Any) -> tuple[KMeans, HostArray]:
+        check_is_fitted(self)
+        model = self._kmeans(self._fitted_p)
+        model.cluster_centers_, model.device_ = self._encoded_centers, self.device_
+        return model, self._encode(X, self._encoded_centers.dtype)
+
+    def _learn_distance(
+        self, found: Survey, groups: HostArray | None, weights: HostArray | None
+    ) -> tuple[list[Encoder], dict[str, Any]]:
+        """Return each column's encoder, and the parameters that start k-means under them."""
+        encoders: list[Encoder] = [
+            encoding.one_hot_table(column, self.p)
+            if isinstance(column, NominalColumn)
+            else Scale.of(values, weights, self.standardize)
+            for column, values in zip(found.columns, found.values, strict=True)
+        ]
+        restarts = {"n_init": self.n_init}
+        if all(isinstance(encoder, Scale) for encoder in encoders):
+            return encoders, restarts
+        if groups is not None:
+            return self._with_vdm(encoders, found, groups, weights)[0], restarts
+
+        # Restarts compete here, since inertias under different VDM tables are not comparable.
+        # Should rows be too few for the clusters, the last run will warn, and once is enough.
+        first = self._kmeans(empty_cluster="keep", **restarts)
+        first.fit(encode(encoders, found.values, self._dtype), sample_weight=weights)
+        vdm, pairs = self._with_vdm(encoders, found, first.labels_, weights)
+        centers = [
+            first.cluster_centers_[:, span]
+            if isinstance(encoder, Scale)
+            else pairs[index].transposed().means(encoder, self.n_clusters)
+            for index, (encoder, span) in enumerate(zip(vdm, encoding.spans(encoders), strict=True))
+        ]
+        return vdm, {"init": np.hstack(centers)}
+
+    def _with_vdm(
+        self, encoders: list[Encoder], found: Survey, groups: HostArray, weights: HostArray | None
+    ) -> tuple[list[Encoder], dict[int, Crosstab]]:
+        """Give the nominal columns VDM tables, and return the counts behind these too."""
+        encoders, pairs = encoders.copy(), {}
+        vectors = encoding.indicators(int(groups.max()) + 1, self.p, distance_power=2)
+        smoothing = encoding.smoothing_weight(self.smoothing, weights)
+        for index, column in enumerate(found.columns):
+            if isinstance(column, NominalColumn):
+                pairs[index] = Crosstab.of(found.values[index], groups, weights)
+                encoders[index] = encoding.vdm_table(column, pairs[index], vectors, smoothing)
+        return encoders, pairs
+
+    def _center_of(self, values: HostArray, weights: HostArray | None) -> float:
+        if self.p == 2:
+            return tallies.weighted_mean(values, weights)
+        small, exponent = tallies.normalized(values)
+        model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu")
+        model.fit(small[:, None], sample_weight=weights)
+        return ldexp(model.cluster_centers_[0, 0], exponent)
+
+
+def _groups(table: Table, classes: Any, class_column: Hashable) -> HostArray:
+    if class_column is not None:
+        if class_column not in table.columns:
+            raise ValueError(f"classes names {class_column!r}, which is no column of X.")
+        classes = table.columns[class_column]
+    distinct, groups = encoding.read_classes(classes, "classes", table.n_rows)
+    if len(distinct) < 2:
+        raise ValueError(f"classes holds only {distinct[0]!r}; VDM needs at least two.")
+    return groups

@@ -1,0 +1,48 @@
+"""What the estimators that take whole tables have in common."""
+
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data.columns import Column, read_columns
+from gpukmeans.data.encoding import Encoder, encode
+from gpukmeans.data.tables import Table, as_table
+
+TABLE_CONSTRAINTS: dict[str, list[Any]] = {
+    "categorical": [StrOptions({"auto", "all"}), "array-like"],
+    "smoothing": [Interval(Real, 0, None, closed="left")],
+}
+
+
+class TableEstimator(BaseEstimator):
+    """Remembers the columns of a fit, and encodes later tables as it did that one."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "column_kinds_")
+
+    def _remember(self, table: Table, columns: list[Column], encoders: list[Encoder]) -> None:
+        self._names: list[Hashable] = list(table.columns)
+        self._has_names = table.has_names
+        self._columns, self._encoders = columns, encoders
+        self.column_kinds_ = {column.name: column.kind for column in columns}
+        self.n_features_in_ = len(self._names)
+        if all(isinstance(name, str) for name in self._names):
+            self.feature_names_in_ = np.array(self._names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _encode(self, X: Any, dtype: Any) -> HostArray:
+        check_is_fitted(self)
+        table = as_table(X).matched(self._names, self._has_names, type(self).__name__)
+        return encode(self._encoders, read_columns(self._columns, table), dtype)

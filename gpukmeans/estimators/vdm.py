@@ -1,0 +1,113 @@
+"""The value difference metric as an encoding."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data.columns import NominalColumn
+from gpukmeans.data.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
+from gpukmeans.data.kinds import survey
+from gpukmeans.data.tables import as_table
+from gpukmeans.data.tallies import Crosstab
+from gpukmeans.data.validation import as_weights
+from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
+
+
+class VDMEncoder(TransformerMixin, TableEstimator):
+    """Replace each category by P(class | category), so that Minkowski distance becomes VDM.
+
+    Numeric columns pass through in their places, unscaled and with NaN for what is missing, so
+    the distance between whole rows is MinkovDM. Times become seconds, and ordered categories
+    their ranks. All missing values of a nominal column are one category. An unseen category gets
+    the classes' overall shares.
+
+    Parameters
+    ----------
+    smoothing : float, default=1.0
+        Rows added to each category, spread over the classes as all rows are. With 0 the
+        distances are those of imbalanced-learn's `ValueDifferenceMetric`.
+    categorical : "auto", "all" or list of names, positions or booleans, default="auto"
+        Text, booleans and unordered categoricals are always nominal; list the columns that are
+        codes written as numbers. With "auto", a NumPy array of integers is all codes.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    categories_ : dict
+        The categories of each nominal column. None stands for the missing ones.
+    probabilities_ : dict
+        For each nominal column, an array with a row for each category, and then the prior.
+    column_kinds_ : dict
+        For each column "numeric", "nominal", "ordered", "date", "datetime", "duration" or "time".
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Present if X had string column names.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = TABLE_CONSTRAINTS
+
+    def __init__(self, *, smoothing: float = 1.0, categorical: Any = "auto") -> None:
+        self.smoothing = smoothing
+        self.categorical = categorical
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Count the classes `y` within each category. If this raises, an earlier fit stays."""
+        self._validate_params()
+        if y is None:
+            raise ValueError("VDMEncoder requires y to be passed, but the target y is None.")
+        table = as_table(X)
+        classes, groups = read_classes(y, "y", table.n_rows)
+        weights = as_weights(sample_weight, table.n_rows)
+        is_auto = isinstance(self.categorical, str) and self.categorical == "auto"
+        is_codes = is_auto and isinstance(X, np.ndarray) and X.dtype.kind in "iu"
+        found = survey(table, "all" if is_codes else self.categorical, None, weights, screen=False)
+        if is_auto and not any(isinstance(column, NominalColumn) for column in found.columns):
+            warnings.warn(
+                "X has no nominal column, so VDMEncoder encodes nothing. If its numbers are "
+                "codes, pass categorical='all' or a list of columns.",
+                stacklevel=2,
+            )
+
+        one_hot, smoothing = np.eye(len(classes)), smoothing_weight(self.smoothing, weights)
+        encoders: list[Encoder] = [
+            vdm_table(column, Crosstab.of(values, groups, weights), one_hot, smoothing)
+            if isinstance(column, NominalColumn)
+            else Scale()
+            for column, values in zip(found.columns, found.values, strict=True)
+        ]
+        self._remember(table, found.columns, encoders)
+        self.classes_ = np.array(classes)
+        return self
+
+    def transform(self, X: Any) -> HostArray:
+        """Return float64 rows: one column for a number, and one for each class for a category."""
+        return self._encode(X, np.float64)
+
+    def get_feature_names_out(self, input_features: Any = None) -> HostArray:
+        """Name a numeric column as it came, and the others "column_class"."""
+        check_is_fitted(self)
+        names = []
+        given = _check_feature_names_in(self, input_features)
+        for name, column in zip(given, self._columns, strict=True):
+            is_nominal = isinstance(column, NominalColumn)
+            names += [f"{name}_{label}" for label in self.classes_] if is_nominal else [name]
+        return np.array(names, dtype=object)
+
+    @property
+    def categories_(self) -> dict[Any, list[Any]]:
+        nominal = (column for column in self._columns if isinstance(column, NominalColumn))
+        return {column.name: list(column.categories) for column in nominal}
+
+    @property
+    def probabilities_(self) -> dict[Any, HostArray]:
+        pairs = zip(self._columns, self._encoders, strict=True)
+        return {column.name: table for column, table in pairs if not isinstance(table, Scale)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
