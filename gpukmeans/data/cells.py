@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import compress, count
+from itertools import compress, count, starmap
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +24,7 @@ MISSING = -1  # as an index it picks the last entry of a lookup table
 MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 # Among words these are honest categories, and only among numbers are they gaps.
 GAP_TEXT = frozenset({"none", "None", "NONE", "-", "--", "."})
+NUMBER_TYPES = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 TRUTH = {"false": 0, "true": 1}
 
 
@@ -55,9 +56,6 @@ class Coded:
         """Return how many of these rows hold each value."""
         return np.bincount(self.codes[rows] + 1, minlength=len(self.values) + 1)[1:]
 
-    def place(self, index: int) -> str:
-        return f"{self.values[index]!r:.80} at row {int((self.codes == index).argmax())}"
-
 
 def from_array(name: Hashable, array: HostArray, coded: bool) -> Numbers | Coded:
     """Read a NumPy column; with `coded`, even numbers as codes."""
@@ -74,15 +72,14 @@ def from_array(name: Hashable, array: HostArray, coded: bool) -> Numbers | Coded
 
 def from_objects(name: Hashable, cells: list[Any], coded: bool) -> Numbers | Coded:
     types = set(map(type, cells))
-    if types <= {int, float, np.float64, type(None)} and not coded:
-        with suppress(OverflowError):
-            return Numbers(np.array(cells, np.float64))
     if refused := set(filter(_is_refused, types)):
         row = next(row for row, cell in enumerate(cells) if type(cell) in refused)
         raise TypeError(
             f"Column {name!r} holds {cells[row]!r:.80} at row {row}. Each cell of the argument "
             "must be one string, real number, boolean or time."
         )
+    if types & NUMBER_TYPES and not coded and (values := _plain_numbers(cells)) is not None:
+        return Numbers(values)
     index = dict(zip(dict.fromkeys(cells), count()))
     return Coded(np.fromiter(map(index.__getitem__, cells), np.intp, len(cells)), list(index))
 
@@ -99,38 +96,41 @@ def without_missing(cells: Coded) -> Coded:
     return Coded(cells.codes, values, cells.declared).keep(is_present)
 
 
+def without_gaps(cells: Coded) -> Coded:
+    """Keep only the values that have to be read as numbers."""
+    is_gap = np.fromiter(map(GAP_TEXT.__contains__, cells.values), np.bool_, len(cells.values))
+    return cells.keep(~is_gap & (cells.counts() > 0))
+
+
 def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def to_numbers(cells: Coded) -> Numbers | None:
     """Return None unless all values are numbers, or all are times of one kind."""
-    cells = cells.keep(cells.counts() > 0)
-    is_gap = np.fromiter(map(GAP_TEXT.__contains__, cells.values), np.bool_, len(cells.values))
-    if cells.values and is_gap.all():
-        return None
-    cells = cells.keep(~is_gap)
+    cells = without_gaps(cells)
     with suppress(ValueError):
-        return Numbers(cells.spread(map(_to_float, cells.values), np.nan, np.float64))
+        return Numbers(cells.spread(_floats(cells.values), np.nan, np.float64))
     measured = []
     for value in cells.values:
         if (found := times.measure(value)) is None:
             return None
         measured.append(found)
     seconds, kinds, zones = zip(*measured, strict=True)
-    kind = {"datetime"} if set(kinds) == {"date", "datetime"} else set(kinds)
-    zone = set(zones)
-    if len(kind) > 1 or (len(zone) > 1 and None in zone):
+    if len(set(starmap(times.meaning, set(zip(kinds, zones, strict=True))))) > 1:
         return None
-    values = cells.spread(seconds, np.nan, np.float64)
-    return Numbers(values, kind.pop(), zone.pop() if len(zone) == 1 else "UTC")
+    kind = "datetime" if "datetime" in kinds else kinds[0]
+    zone = zones[0] if len(set(zones)) == 1 else "UTC"
+    return Numbers(cells.spread(seconds, np.nan, np.float64), kind, zone)
 
 
-def is_number(value: Any) -> bool:
+def kind_of(value: Any) -> str | None:
+    """Name the numbers or times among which a value can stand; None if it is neither."""
     with suppress(ValueError):
         _to_float(value)
-        return True
-    return False
+        return times.meaning("numeric", None)
+    found = times.measure(value)
+    return None if found is None else times.meaning(*found[1:])
 
 
 def to_category(value: Any) -> Category:
@@ -157,6 +157,26 @@ def number_in(category: Category) -> float | None:
         number = int(category) if category.isdecimal() else _to_float(category)
         return number if number == number else None
     return TRUTH.get(category.lower())
+
+
+def _plain_numbers(cells: list[Any]) -> HostArray | None:
+    """A shortcut for the usual column of numbers, which has nothing else in it but gaps."""
+    is_other = ~np.fromiter(map(NUMBER_TYPES.__contains__, map(type, cells)), np.bool_, len(cells))
+    if not all(_is_missing(_trimmed(value)) for value in set(compress(cells, is_other.tolist()))):
+        return None
+    values = np.full(len(cells), np.nan)
+    with suppress(OverflowError):
+        values[~is_other] = list(compress(cells, (~is_other).tolist()))
+        return values
+    return None
+
+
+def _floats(values: list[Any]) -> Iterable[float]:
+    """`float` itself is several times faster, where it gives the same."""
+    with suppress(TypeError):
+        if "_" not in "".join(values):
+            return map(float, values)
+    return map(_to_float, values)
 
 
 def _to_float(value: Any) -> float:

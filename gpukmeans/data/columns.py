@@ -23,7 +23,10 @@ class NumericColumn:
 
     def read(self, table: Table) -> HostArray:
         numbers = require_numbers(self.name, table.read(self.name))
-        found, wanted = _meaning(numbers.kind, numbers.zone), _meaning(self.kind, self.zone)
+        found, wanted = (
+            times.meaning(numbers.kind, numbers.zone),
+            times.meaning(self.kind, self.zone),
+        )
         if found != wanted and not np.isnan(numbers.values).all():
             raise ValueError(f"Column {self.name!r} holds {found}, but held {wanted} in the fit.")
         return numbers.values
@@ -96,7 +99,7 @@ def require_numbers(name: Hashable, found: Numbers | Coded) -> Numbers:
     if isinstance(found, Coded):
         numbers = cells.to_numbers(found)
         if numbers is None:
-            stray = found.place(first_stray(found))
+            stray = first_stray(found)
             raise ValueError(f"Column {name!r} is read as numbers or times, but holds {stray}.")
         found = numbers
     is_infinite = np.isinf(found.values)
@@ -106,20 +109,13 @@ def require_numbers(name: Hashable, found: Numbers | Coded) -> Numbers:
     return found
 
 
-def first_stray(coded: Coded) -> int:
-    """Return the index of the first value, in row order, that is no number, time or gap."""
-    is_stray = (
-        not (value in cells.GAP_TEXT or cells.is_number(value) or times.measure(value))
-        for value in coded.values
-    )
-    rows = coded.spread(is_stray, False, np.bool_)
-    return int(coded.codes[(rows if rows.any() else coded.codes != MISSING).argmax()])
-
-
-def _meaning(kind: str, zone: str | None) -> str:
-    if kind in ("date", "datetime"):
-        return f"dates {'without' if zone is None else 'with'} a time zone"
-    return {"numeric": "numbers", "duration": "durations", "time": "times of day"}[kind]
+def first_stray(coded: Coded) -> str:
+    """Quote the first cell that keeps a column from being read as numbers, or as times."""
+    coded = cells.without_gaps(coded)
+    kinds = list(map(cells.kind_of, coded.values))
+    usual = max(sorted(set(filter(None, kinds))), key=kinds.count, default="")
+    row = int(coded.spread((kind != usual for kind in kinds), False, np.bool_).argmax())
+    return f"{coded.values[coded.codes[row]]!r:.80} at row {row}"
 
 
 def _sort_key(category: Category) -> tuple[float, str, bool]:

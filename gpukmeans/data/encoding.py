@@ -104,7 +104,7 @@ def vdm_table(
     """
     count = len(column.categories)
     sums, totals = pairs.sums(group_vectors, count), pairs.totals(count)
-    prior = np.array([math.fsum(each.tolist()) for each in sums.T]) / math.fsum(totals.tolist())
+    prior = np.array([tallies.exact_sum(each) for each in sums.T]) / tallies.exact_sum(totals)
     return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
 
 

@@ -80,9 +80,10 @@ def survey(
             found = require_numbers(name, table.read(name))
         else:
             found = _infer(table, name)
-            if screen and _is_named_as_id(name, found):
-                found = table.read_coded(name)
-            if screen and (reason := _why_arbitrary(found, rows)):
+            is_named_as_id = screen and ID_NAME.fullmatch(str(name)) is not None
+            if is_named_as_id and _whole_numbers(found, slice(None)) is not None:
+                found = table.read_coded(name)  # names, not amounts: they may be categories
+            if screen and (reason := _why_arbitrary(found, rows, is_named_as_id)):
                 result.left_out[name] = reason
                 continue
         column, values = _learn(name, found, rows)
@@ -97,7 +98,7 @@ def survey(
 def _infer(table: Table, name: Hashable) -> Numbers | Coded:
     found = table.read(name)
     if isinstance(found, Coded):
-        if found.declared or (found.values and all(map(_is_boolean, found.values))):
+        if found.declared or (found.values and all(map(_is_no_number, found.values))):
             return found
         numbers = cells.to_numbers(found)
         if numbers is None:
@@ -128,15 +129,17 @@ def _why_uniform(column: Column, values: HostArray) -> str | None:
     return "empty" if np.isnan(low) else "constant" if low == high else None
 
 
-def _why_arbitrary(found: Numbers | Coded, rows: HostArray | slice) -> str | None:
+def _why_arbitrary(
+    found: Numbers | Coded, rows: HostArray | slice, is_named_as_id: bool
+) -> str | None:
     if isinstance(found, Numbers):
-        is_serial = found.kind == "numeric" and _are_serial_numbers(found.values[rows])
-        return "identifier" if is_serial else None
+        whole = _whole_numbers(found, rows)
+        return "identifier" if whole is not None and _are_serial_numbers(whole) else None
     if found.declared == "ordered":
         return None
     counts = found.counts(rows)
     n_unique = np.count_nonzero(counts == 1)
-    if n_unique < FEWEST_ROWS_TO_JUDGE or 2 * n_unique <= counts.sum():
+    if 2 * n_unique <= counts.sum() or (n_unique < FEWEST_ROWS_TO_JUDGE and not is_named_as_id):
         return None
     codes = found.codes[rows]
     sample = [str(found.values[code]) for code in codes[codes != cells.MISSING][:100]]
@@ -144,19 +147,8 @@ def _why_arbitrary(found: Numbers | Coded, rows: HostArray | slice) -> str | Non
     return "free text" if n_words >= FEWEST_WORDS_OF_TEXT * len(sample) else "identifier"
 
 
-def _is_named_as_id(name: Hashable, found: Numbers | Coded) -> bool:
-    """Such numbers are names: identifiers if they seldom repeat, and otherwise categories."""
-    return (
-        isinstance(found, Numbers)
-        and found.kind == "numeric"
-        and ID_NAME.fullmatch(str(name)) is not None
-        and _whole_numbers(found.values) is not None
-    )
-
-
-def _are_serial_numbers(values: HostArray) -> bool:
-    whole = _whole_numbers(values)
-    if whole is None or len(whole) < FEWEST_ROWS_TO_JUDGE:
+def _are_serial_numbers(whole: HostArray) -> bool:
+    if len(whole) < FEWEST_ROWS_TO_JUDGE:
         return False
     n_rows, low, high = len(whole), float(whole.min()), float(whole.max())
     if high - low + 1 < n_rows * (1 - STRAY_REPEATS) or max(-low, high) >= 2.0**62:
@@ -173,22 +165,26 @@ def _are_serial_numbers(values: HostArray) -> bool:
     return due >= enough and n_repeats <= STRAY_REPEATS * due
 
 
-def _whole_numbers(values: HostArray) -> HostArray | None:
-    """Return the values that are present, if all of them are whole."""
+def _whole_numbers(found: Numbers | Coded, rows: HostArray | slice) -> HostArray | None:
+    """Return the values that are present, if all of them are whole numbers."""
+    if isinstance(found, Coded) or found.kind != "numeric":
+        return None
+    values = found.values[rows]
     return None if (np.floor(values) < values).any() else values[~np.isnan(values)]
 
 
-def _is_boolean(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
+def _is_no_number(value: Any) -> bool:
+    """These would pass among numbers, but make no numeric column on their own."""
+    return isinstance(value, bool | np.bool_) or value in cells.GAP_TEXT
 
 
 def _warn_of_stray_words(name: Hashable, found: Coded) -> None:
-    words = list(islice(filterfalse(cells.is_number, found.values), MOST_STRAY_WORDS + 1))
+    words = list(islice(filterfalse(cells.kind_of, found.values), MOST_STRAY_WORDS + 1))
     n_numbers = len(found.values) - len(words)
     if len(words) <= MOST_STRAY_WORDS and n_numbers >= FEWEST_NUMBERS_BESIDE_THEM:
         warnings.warn(
-            f"Column {name!r} is not read as numbers, because it holds "
-            f"{found.place(first_stray(found))}. Replace that with None if it marks a gap, or "
+            f"Column {name!r} is not read as numbers or times, because it holds "
+            f"{first_stray(found)}. Replace that with None if it marks a gap, or "
             "list the column in `categorical`.",
             stacklevel=5,
         )

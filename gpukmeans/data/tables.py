@@ -1,7 +1,7 @@
 """Reading pandas, Polars, Arrow and NumPy tables a column at a time, and writing small ones."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -67,8 +67,10 @@ class Table:
 
 
 def as_table(X: Any) -> Table:
-    if not nw.dependencies.is_polars_dataframe(X):  # which cannot have duplicates
-        _refuse_duplicates(X)
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        _refuse_duplicates(X.columns)
+    elif nw.dependencies.is_pyarrow_table(X):
+        _refuse_duplicates(X.column_names)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it first.")
@@ -111,12 +113,10 @@ def write_frame(columns: dict[str, list[Any]], library: str | None) -> Any:
     return columns
 
 
-def _refuse_duplicates(X: Any) -> None:
-    names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
-    if nw.dependencies.is_into_dataframe(X):
-        for name, n_copies in Counter(names).items():
-            if n_copies > 1:
-                raise ValueError(f"X has {n_copies} columns named {name!r}.")
+def _refuse_duplicates(names: Iterable[Hashable]) -> None:
+    for name, n_copies in Counter(names).items():
+        if n_copies > 1:
+            raise ValueError(f"X has {n_copies} columns named {name!r}.")
 
 
 def _from_rows(rows: Sequence[Any]) -> HostArray:

@@ -7,15 +7,25 @@ from typing import Self
 import numpy as np
 
 from gpukmeans.backends import limbs
+from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.protocol import HostArray
+
+FEWEST_FOR_LIMBS = 4096  # values; `fsum` is faster on fewer, and gives the same
 
 
 def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
     """Return the exact sum of weight · value over the exact sum of the weights."""
     values, exponent = normalized(values)
     if weights is None:
-        return math.ldexp(math.fsum(values.data) / len(values), exponent)
-    return math.ldexp(math.fsum((values * weights).data) / math.fsum(weights.data), exponent)
+        return math.ldexp(exact_sum(values) / len(values), exponent)
+    return math.ldexp(exact_sum(values * weights) / exact_sum(weights), exponent)
+
+
+def exact_sum(values: HostArray) -> float:
+    if len(values) < FEWEST_FOR_LIMBS:
+        return math.fsum(values.tolist())
+    total = ArrayBackend().total
+    return float(total(np.maximum(values, 0.0)) - total(np.maximum(-values, 0.0)))
 
 
 def normalized(values: HostArray) -> tuple[HostArray, int]:

@@ -61,6 +61,13 @@ def from_seconds(seconds: float, kind: str, zone: str | None) -> date | time | t
     return None
 
 
+def meaning(kind: str, zone: str | None) -> str:
+    """Values can be compared if this is the same for them."""
+    if kind in ("date", "datetime"):
+        return f"dates {'without' if zone is None else 'with'} a time zone"
+    return {"numeric": "numbers", "duration": "durations", "time": "times of day"}[kind]
+
+
 def _parse(text: str) -> date | time | None:
     # Python also reads bare digits as a time, which would swallow codes.
     with suppress(ValueError):
