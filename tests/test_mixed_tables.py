@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import re
 import uuid
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -102,6 +103,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Column .* is not read")
 @given(st.one_of(st.lists(cell | st.none(), min_size=3, max_size=3) for cell in CELLS))
 def test_any_column_encodes_alike_from_every_library(cells):
     columns = {"x": cells, "y": list("aab")}
@@ -132,11 +134,49 @@ def test_a_table_that_went_through_csv():
     assert_array_equal(found.transform(table), wanted.transform(read))
 
 
-def test_a_stray_word_among_numbers_is_reported():
-    table = pd.DataFrame({"x": [*map(str, range(12)), "unknown"] * 2})
-    with pytest.warns(UserWarning, match="'x' is not read as numbers.*'unknown' at row 12"):
-        assert fit(table).column_kinds_ == {"x": "nominal"}
-    assert fit(table.replace("unknown", "-")).column_kinds_ == {"x": "numeric"}
+@pytest.mark.parametrize("gap", ["-", "None", "unknown", "MISSING", "n.a."])
+def test_some_words_are_gaps_among_numbers_only(gap):
+    table = pd.DataFrame({"x": ["1", "2", "6", gap], "y": ["a", gap, gap, None]})
+    assert fit(table, 1).cluster_centers_.tolist() == [[3, gap]]
+
+
+@every_library
+def test_a_few_other_words_among_numbers_are_gaps_too(make):
+    numbers = [str(i / 2) for i in range(12)]
+    X = make({"x": [*numbers, "refused", "#VALUE!", "refused"]})
+    with pytest.warns(UserWarning, match=r"with \['#VALUE!', 'refused'\] as missing") as caught:
+        model = MixedKMeans(3, random_state=0, n_init=2).fit(X)
+    assert caught[0].filename == __file__
+    assert_same_bits(model, fit(make({"x": [*numbers, None, None, None]})))
+    assert_same_bits(model, fit(X, numeric=[0]))
+    assert_array_equal(model.predict(X), model.labels_)
+    with pytest.raises(ValueError, match="holds 'other' at row 1"):
+        model.predict([["refused"], ["other"]])
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{},200.5", "{},5", "${}", "{}%", "{} kg", "\N{MINUS SIGN}{}", "3/{}/2024", "{}:30 pm"],
+)
+def test_formatted_numbers_are_not_silently_categories(form):
+    cells = [form.format(i) for i in range(1, 13)] * 2
+    with pytest.warns(
+        UserWarning, match=f"'x' is not read .* {re.escape(repr(cells[0]))} at row 0"
+    ):
+        assert fit(pd.DataFrame({"x": cells})).column_kinds_ == {"x": "nominal"}
+
+
+@pytest.mark.parametrize("strays", [["1,200"], ["<5"], list("abcd"), ["2024-05-06"]])
+def test_numbers_with_stray_values_are_not_silently_categories(strays):
+    with pytest.warns(UserWarning, match=f"'x' is not read .* '{strays[0]}' at row 12"):
+        assert fit(pd.DataFrame({"x": [*range(12), *strays] * 2})).column_kinds_ == {"x": "nominal"}
+
+
+@pytest.mark.parametrize(
+    "cells", [["1st", "2nd"], ["18-25", "26-35"], ["0", "A", "B"], ["Q1", "Q2"]]
+)
+def test_categories_with_digits_raise_no_doubt(cells):
+    assert fit(pd.DataFrame({"x": cells * 3}), 2).column_kinds_ == {"x": "nominal"}
 
 
 def test_times_are_described_as_times():
@@ -220,7 +260,8 @@ def test_whole_measurements_are_kept(cells):
 def test_the_user_has_the_last_word():
     table = pd.DataFrame({"year": range(2000, 2020), "name": list("abcdefghijklmnopqrst")})
     table["shop_id"] = [1, 2] * 10
-    assert fit(table, 2).column_kinds_ == {"shop_id": "nominal"}
+    with pytest.warns(UserWarning, match="'shop_id' is named like a code"):
+        assert fit(table, 2).column_kinds_ == {"shop_id": "nominal"}
     for categorical in (["name"], [1], [False, True, False], "all"):
         kinds = fit(table, categorical=categorical, numeric=["year", 2]).column_kinds_
         assert kinds == {"year": "numeric", "name": "nominal", "shop_id": "numeric"}
@@ -251,6 +292,7 @@ def spoiled(column, cell):
         (pa.table([[1], [2]], names=["age", "age"]), "2 columns named 'age'"),
         (shoppers()[0][:0], r"shape \(0, 4\)"),
         (pl.LazyFrame({"age": [1]}), "Collect it first"),
+        ("shoppers.csv", "X is a str. Load it"),
         (np.ma.masked_equal(np.eye(4), 1), "masked"),
         ([[1, "a"], [2]], "differ in length"),
         (shoppers()[0]["age"], "2-dimensional"),

@@ -38,7 +38,8 @@ def test_equals_imbalanced_learn(p):
     rng = np.random.default_rng(0)
     codes, y = rng.integers([2, 3, 7, 40], size=(90, 4)), rng.integers(4, size=90)
     wanted = ValueDifferenceMetric(k=p, r=p).fit(codes, y).pairwise(codes)
-    assert_allclose(powers(VDMEncoder(smoothing=0).fit_transform(codes, y), p), wanted, atol=1e-12)
+    encoded = VDMEncoder(smoothing=0, categorical="all").fit_transform(codes, y)
+    assert_allclose(powers(encoded, p), wanted, atol=1e-12)
 
 
 @given(
@@ -82,8 +83,8 @@ def test_missing_values_are_one_category():
 def test_whole_weights_equal_repeated_rows(rows):
     x, y, weights = np.array([*rows, *((0, group, 1) for group in range(4))]).T
     X = x[:, None]
-    weighted = VDMEncoder().fit(X, y, sample_weight=weights)
-    repeated = VDMEncoder().fit(X.repeat(weights, axis=0), y.repeat(weights))
+    weighted = VDMEncoder(categorical="all").fit(X, y, sample_weight=weights)
+    repeated = VDMEncoder(categorical="all").fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_array_equal(weighted.transform(X), repeated.transform(X))
 
 
@@ -100,14 +101,16 @@ def test_numbers_pass_through_in_place():
     pd.testing.assert_frame_equal(found, pd.DataFrame(wanted, index=[7, 9]), check_exact=True)
 
 
-def test_only_an_integer_array_is_taken_for_codes():
-    codes, y = np.array([[0, 5], [1, 6]]), [0, 1]
-    wanted = VDMEncoder().fit_transform(codes, y)
-    assert wanted.shape == (2, 4)
-    assert_array_equal(VDMEncoder(categorical="all").fit_transform(codes * 1.0, y), wanted)
+@pytest.mark.parametrize("wrap", [np.array, np.float64, pd.DataFrame])
+def test_a_table_of_whole_numbers_is_taken_for_codes(wrap):
+    codes, y = wrap([[0, 5], [1, 6]]), [0, 1]
+    with pytest.warns(UserWarning, match="all taken for codes.*categorical='all'"):
+        assert VDMEncoder(smoothing=0).fit_transform(codes, y).tolist() == [[1, 0] * 2, [0, 1] * 2]
     assert_array_equal(VDMEncoder(categorical=[0]).fit_transform(codes, y)[:, 2], [5, 6])
-    with pytest.warns(UserWarning, match="no nominal column.*categorical='all'"):
-        assert_array_equal(VDMEncoder().fit_transform(codes * 1.0, y), codes)
+    encoder = VDMEncoder(categorical="all", numeric=[0])
+    assert_array_equal(encoder.fit_transform(codes, y)[:, 0], [0, 1])
+    with pytest.warns(UserWarning, match="nothing is encoded"):
+        assert_array_equal(VDMEncoder().fit_transform(codes / 2, y), codes / 2)
 
 
 @pytest.mark.parametrize(

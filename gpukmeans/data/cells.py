@@ -21,9 +21,13 @@ from gpukmeans.data import times
 Category: TypeAlias = str | bool | int | float | None
 
 MISSING = -1  # as an index it picks the last entry of a lookup table
-MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
+MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"})
 # Among words these are honest categories, and only among numbers are they gaps.
-GAP_TEXT = frozenset({"none", "None", "NONE", "-", "--", "."})
+GAP_TEXT = frozenset(
+    case(word)
+    for word in ("none", "nil", "missing", "unknown", "n.a.", "-", "--", "\N{EM DASH}", ".")
+    for case in (str.lower, str.title, str.upper)
+)
 NUMBER_TYPES = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 TRUTH = {"false": 0, "true": 1}
 
@@ -33,6 +37,7 @@ class Numbers:
     values: HostArray  # float64, NaN where missing; times are seconds
     kind: str = "numeric"  # or one of `times.KINDS`
     zone: str | None = None
+    gaps: tuple[str, ...] = ()  # words of this column's own that were read as missing
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,9 @@ def without_missing(cells: Coded) -> Coded:
     return Coded(cells.codes, values, cells.declared).keep(is_present)
 
 
-def without_gaps(cells: Coded) -> Coded:
+def without_gaps(cells: Coded, gaps: tuple[str, ...] = ()) -> Coded:
     """Keep only the values that have to be read as numbers."""
-    is_gap = np.fromiter(map(GAP_TEXT.__contains__, cells.values), np.bool_, len(cells.values))
+    is_gap = np.fromiter(map(GAP_TEXT.union(gaps).__contains__, cells.values), np.bool_)
     return cells.keep(~is_gap & (cells.counts() > 0))
 
 
@@ -106,11 +111,11 @@ def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def to_numbers(cells: Coded) -> Numbers | None:
+def to_numbers(cells: Coded, gaps: tuple[str, ...] = ()) -> Numbers | None:
     """Return None unless all values are numbers, or all are times of one kind."""
-    cells = without_gaps(cells)
+    cells = without_gaps(cells, gaps)
     with suppress(ValueError):
-        return Numbers(cells.spread(_floats(cells.values), np.nan, np.float64))
+        return Numbers(cells.spread(_floats(cells.values), np.nan, np.float64), gaps=gaps)
     measured = []
     for value in cells.values:
         if (found := times.measure(value)) is None:
@@ -121,7 +126,7 @@ def to_numbers(cells: Coded) -> Numbers | None:
         return None
     kind = "datetime" if "datetime" in kinds else kinds[0]
     zone = zones[0] if len(set(zones)) == 1 else "UTC"
-    return Numbers(cells.spread(seconds, np.nan, np.float64), kind, zone)
+    return Numbers(cells.spread(seconds, np.nan, np.float64), kind, zone, gaps)
 
 
 def kind_of(value: Any) -> str | None:

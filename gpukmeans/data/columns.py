@@ -10,6 +10,7 @@ import numpy as np
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import cells, times
 from gpukmeans.data.cells import MISSING, Category, Coded, Numbers
+from gpukmeans.data.strays import first_stray
 from gpukmeans.data.tables import Table
 
 
@@ -20,13 +21,12 @@ class NumericColumn:
     name: Hashable
     kind: str = "numeric"
     zone: str | None = None
+    gaps: tuple[str, ...] = ()
 
     def read(self, table: Table) -> HostArray:
-        numbers = require_numbers(self.name, table.read(self.name))
-        found, wanted = (
-            times.meaning(numbers.kind, numbers.zone),
-            times.meaning(self.kind, self.zone),
-        )
+        numbers = require_numbers(self.name, table.read(self.name), self.gaps)
+        found = times.meaning(numbers.kind, numbers.zone)
+        wanted = times.meaning(self.kind, self.zone)
         if found != wanted and not np.isnan(numbers.values).all():
             raise ValueError(f"Column {self.name!r} holds {found}, but held {wanted} in the fit.")
         return numbers.values
@@ -94,12 +94,12 @@ def read_columns(columns: Sequence[Column], table: Table) -> list[HostArray]:
     return [column.read(table) for column in columns]
 
 
-def require_numbers(name: Hashable, found: Numbers | Coded) -> Numbers:
+def require_numbers(name: Hashable, found: Numbers | Coded, gaps: tuple[str, ...] = ()) -> Numbers:
     """Return finite numbers or times, or raise an error that names the cell."""
     if isinstance(found, Coded):
-        numbers = cells.to_numbers(found)
+        numbers = cells.to_numbers(found, gaps)
         if numbers is None:
-            stray = first_stray(found)
+            stray = first_stray(found, gaps)
             raise ValueError(f"Column {name!r} is read as numbers or times, but holds {stray}.")
         found = numbers
     is_infinite = np.isinf(found.values)
@@ -107,15 +107,6 @@ def require_numbers(name: Hashable, found: Numbers | Coded) -> Numbers:
         row = int(is_infinite.argmax())
         raise ValueError(f"Column {name!r} holds infinity ({found.values[row]}) at row {row}.")
     return found
-
-
-def first_stray(coded: Coded) -> str:
-    """Quote the first cell that keeps a column from being read as numbers, or as times."""
-    coded = cells.without_gaps(coded)
-    kinds = list(map(cells.kind_of, coded.values))
-    usual = max(sorted(set(filter(None, kinds))), key=kinds.count, default="")
-    row = int(coded.spread((kind != usual for kind in kinds), False, np.bool_).argmax())
-    return f"{coded.values[coded.codes[row]]!r:.80} at row {row}"
 
 
 def _sort_key(category: Category) -> tuple[float, str, bool]:

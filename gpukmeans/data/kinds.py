@@ -7,21 +7,19 @@ of integers, and one "?" makes text of both.
 import re
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from itertools import filterfalse, islice
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data import cells
+from gpukmeans.data import cells, strays
 from gpukmeans.data.cells import Coded, Numbers
 from gpukmeans.data.columns import (
     Column,
     NominalColumn,
     NumericColumn,
     OrderedColumn,
-    first_stray,
     require_numbers,
 )
 from gpukmeans.data.tables import Table
@@ -37,7 +35,6 @@ FEWEST_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
 REPEATS_DUE, REPEATS_DUE_IF_RISING = 30, 10
 STRAY_REPEATS = 0.05  # of those due; rows may have been entered twice
 FEWEST_WORDS_OF_TEXT = 4
-MOST_STRAY_WORDS, FEWEST_NUMBERS_BESIDE_THEM = 3, 10
 
 
 @dataclass
@@ -74,18 +71,18 @@ def survey(
             continue
         found: Numbers | Coded
         if name in as_nominal:
-            found = table.read_coded(name)
-            found = Coded(found.codes, found.values, "nominal")
+            found = replace(table.read_coded(name), declared="nominal")
         elif name in as_numeric:
-            found = require_numbers(name, table.read(name))
+            found = table.read(name)
+            gaps = strays.gap_words(found) if isinstance(found, Coded) else ()
+            found = require_numbers(name, found, gaps)
         else:
-            found = _infer(table, name)
-            is_named_as_id = screen and ID_NAME.fullmatch(str(name)) is not None
-            if is_named_as_id and _whole_numbers(found, slice(None)) is not None:
-                found = table.read_coded(name)  # names, not amounts: they may be categories
-            if screen and (reason := _why_arbitrary(found, rows, is_named_as_id)):
-                result.left_out[name] = reason
-                continue
+            found = _infer(name, table.read(name))
+            if screen:
+                found, reason = _screen(table, name, found, rows)
+                if reason:
+                    result.left_out[name] = reason
+                    continue
         column, values = _learn(name, found, rows)
         if screen and (reason := _why_uniform(column, values[rows])):
             result.left_out[name] = reason
@@ -95,24 +92,52 @@ def survey(
     return result
 
 
-def _infer(table: Table, name: Hashable) -> Numbers | Coded:
-    found = table.read(name)
+def are_whole(values: HostArray) -> bool:
+    """NaN does not count against it."""
+    return not (np.floor(values) < values).any()
+
+
+def _infer(name: Hashable, found: Numbers | Coded) -> Numbers | Coded:
+    if isinstance(found, Numbers):
+        return require_numbers(name, found)
+    if found.declared or (found.values and all(map(_is_no_number, found.values))):
+        return found
+    if numbers := cells.to_numbers(found):
+        return require_numbers(name, numbers)
+    if not strays.looks_numeric(found):
+        return found
+    if (words := strays.gap_words(found)) and (numbers := cells.to_numbers(found, words)):
+        _warn(name, f"is read as numbers or times, with {list(words)} as missing")
+        return require_numbers(name, numbers)
+    doubt = f"is not read as numbers or times, since it holds {strays.first_stray(found)}"
+    _warn(name, doubt, "Write plain numbers or ISO 8601, or list it in `categorical`")
+    return found
+
+
+def _screen(
+    table: Table, name: Hashable, found: Numbers | Coded, rows: HostArray | slice
+) -> tuple[Numbers | Coded, str | None]:
+    """Return the cells as they are to be used, and the reason if they only tell rows apart."""
+    is_named_as_id = ID_NAME.fullmatch(str(name)) is not None
     if isinstance(found, Coded):
-        if found.declared or (found.values and all(map(_is_no_number, found.values))):
-            return found
-        numbers = cells.to_numbers(found)
-        if numbers is None:
-            _warn_of_stray_words(name, found)
-            return found
-        found = numbers
-    return require_numbers(name, found)
+        return found, _why_arbitrary(found, rows, is_named_as_id)
+    if found.kind != "numeric" or not are_whole(found.values[rows]):
+        return found, None
+    if not is_named_as_id:
+        whole = found.values[rows]
+        return found, "identifier" if _are_serial_numbers(whole[~np.isnan(whole)]) else None
+    coded = table.read_coded(name)
+    reason = _why_arbitrary(coded, rows, is_named_as_id)
+    if reason is None and np.count_nonzero(coded.counts(rows)) > 1:
+        _warn(name, "is named like a code, so its numbers are read as categories")
+    return coded, reason
 
 
 def _learn(
     name: Hashable, found: Numbers | Coded, rows: HostArray | slice
 ) -> tuple[Column, HostArray]:
     if isinstance(found, Numbers):
-        return NumericColumn(name, found.kind, found.zone), found.values
+        return NumericColumn(name, found.kind, found.zone, found.gaps), found.values
     if found.declared == "ordered":
         ordered = OrderedColumn(name, tuple(map(cells.to_category, found.values)))
         return ordered, ordered.ranks(found)
@@ -129,12 +154,7 @@ def _why_uniform(column: Column, values: HostArray) -> str | None:
     return "empty" if np.isnan(low) else "constant" if low == high else None
 
 
-def _why_arbitrary(
-    found: Numbers | Coded, rows: HostArray | slice, is_named_as_id: bool
-) -> str | None:
-    if isinstance(found, Numbers):
-        whole = _whole_numbers(found, rows)
-        return "identifier" if whole is not None and _are_serial_numbers(whole) else None
+def _why_arbitrary(found: Coded, rows: HostArray | slice, is_named_as_id: bool) -> str | None:
     if found.declared == "ordered":
         return None
     counts = found.counts(rows)
@@ -165,26 +185,12 @@ def _are_serial_numbers(whole: HostArray) -> bool:
     return due >= enough and n_repeats <= STRAY_REPEATS * due
 
 
-def _whole_numbers(found: Numbers | Coded, rows: HostArray | slice) -> HostArray | None:
-    """Return the values that are present, if all of them are whole numbers."""
-    if isinstance(found, Coded) or found.kind != "numeric":
-        return None
-    values = found.values[rows]
-    return None if (np.floor(values) < values).any() else values[~np.isnan(values)]
-
-
 def _is_no_number(value: Any) -> bool:
     """These would pass among numbers, but make no numeric column on their own."""
     return isinstance(value, bool | np.bool_) or value in cells.GAP_TEXT
 
 
-def _warn_of_stray_words(name: Hashable, found: Coded) -> None:
-    words = list(islice(filterfalse(cells.kind_of, found.values), MOST_STRAY_WORDS + 1))
-    n_numbers = len(found.values) - len(words)
-    if len(words) <= MOST_STRAY_WORDS and n_numbers >= FEWEST_NUMBERS_BESIDE_THEM:
-        warnings.warn(
-            f"Column {name!r} is not read as numbers or times, because it holds "
-            f"{first_stray(found)}. Replace that with None if it marks a gap, or "
-            "list the column in `categorical`.",
-            stacklevel=5,
-        )
+def _warn(
+    name: Hashable, doubt: str, remedy: str = "List it in `numeric` or `categorical`"
+) -> None:
+    warnings.warn(f"Column {name!r} {doubt}. {remedy}.", stacklevel=5)

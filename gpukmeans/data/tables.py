@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from os import PathLike
 from typing import Any
 
 import narwhals as nw
@@ -82,6 +83,8 @@ def as_table(X: Any) -> Table:
         columns: dict[Hashable, Any] = {name: frame.get_column(name) for name in frame.columns}
         return Table(columns, len(frame), has_names=True, library=str(frame.implementation))
 
+    if isinstance(X, str | PathLike) or type(X) is dict:
+        raise TypeError(f"X is a {type(X).__name__}. Load it into a data frame first.")
     X = tensors.to_host(X)
     if isinstance(X, np.ndarray) and np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them with NaN or None first.")

@@ -79,7 +79,6 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         **TABLE_CONSTRAINTS,
         **{name: KMeans._parameter_constraints[name] for name in SHARED_WITH_KMEANS},
         "p": [Interval(Real, 1, None, closed="left")],
-        "numeric": [None, "array-like"],
         "standardize": ["boolean"],
         "n_init": [Interval(Integral, 1, None, closed="left")],
     }

@@ -16,6 +16,7 @@ from gpukmeans.data.tables import Table, as_table
 
 TABLE_CONSTRAINTS: dict[str, list[Any]] = {
     "categorical": [StrOptions({"auto", "all"}), "array-like"],
+    "numeric": [None, "array-like"],
     "smoothing": [Interval(Real, 0, None, closed="left")],
 }
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data.columns import NominalColumn
 from gpukmeans.data.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
-from gpukmeans.data.kinds import survey
+from gpukmeans.data.kinds import are_whole, survey
 from gpukmeans.data.tables import as_table
 from gpukmeans.data.tallies import Crosstab
 from gpukmeans.data.validation import as_weights
@@ -32,7 +32,10 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         distances are those of imbalanced-learn's `ValueDifferenceMetric`.
     categorical : "auto", "all" or list of names, positions or booleans, default="auto"
         Text, booleans and unordered categoricals are always nominal; list the columns that are
-        codes written as numbers. With "auto", a NumPy array of integers is all codes.
+        codes written as numbers. With "auto", a table of nothing but whole numbers is taken for
+        codes, with a warning.
+    numeric : list of names, positions or booleans, or None, default=None
+        Columns to read as numbers or times, or else to refuse.
 
     Attributes
     ----------
@@ -50,9 +53,12 @@ class VDMEncoder(TransformerMixin, TableEstimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = TABLE_CONSTRAINTS
 
-    def __init__(self, *, smoothing: float = 1.0, categorical: Any = "auto") -> None:
+    def __init__(
+        self, *, smoothing: float = 1.0, categorical: Any = "auto", numeric: Any = None
+    ) -> None:
         self.smoothing = smoothing
         self.categorical = categorical
+        self.numeric = numeric
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the classes `y` within each category. If this raises, an earlier fit stays."""
@@ -62,13 +68,17 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         table = as_table(X)
         classes, groups = read_classes(y, "y", table.n_rows)
         weights = as_weights(sample_weight, table.n_rows)
+        found = survey(table, self.categorical, self.numeric, weights, screen=False)
         is_auto = isinstance(self.categorical, str) and self.categorical == "auto"
-        is_codes = is_auto and isinstance(X, np.ndarray) and X.dtype.kind in "iu"
-        found = survey(table, "all" if is_codes else self.categorical, None, weights, screen=False)
         if is_auto and not any(isinstance(column, NominalColumn) for column in found.columns):
+            outcome = "nothing is encoded"
+            kinds = {column.kind for column in found.columns}
+            if kinds == {"numeric"} and all(map(are_whole, found.values)):
+                found = survey(table, "all", self.numeric, weights, screen=False)
+                outcome = "its whole numbers are all taken for codes"
             warnings.warn(
-                "X has no nominal column, so VDMEncoder encodes nothing. If its numbers are "
-                "codes, pass categorical='all' or a list of columns.",
+                f"X has no nominal column, so {outcome}. To say which columns are codes, pass "
+                "categorical='all' or a list.",
                 stacklevel=2,
             )
 
