@@ -35,7 +35,7 @@ TRUTH = {"false": 0, "true": 1}
 @dataclass(frozen=True)
 class Numbers:
     values: HostArray  # float64, NaN where missing; times are seconds
-    kind: str = "numeric"  # or one of `times.KINDS`
+    kind: str = "numeric"  # or "datetime", "date", "duration" or "time"
     zone: str | None = None
     gaps: tuple[str, ...] = ()  # words of this column's own that were read as missing
 
@@ -116,14 +116,15 @@ def to_numbers(cells: Coded, gaps: tuple[str, ...] = ()) -> Numbers | None:
     cells = without_gaps(cells, gaps)
     with suppress(ValueError):
         return Numbers(cells.spread(_floats(cells.values), np.nan, np.float64), gaps=gaps)
-    measured = []
-    for value in cells.values:
-        if (found := times.measure(value)) is None:
+    seconds, forms = [], set()
+    for found in map(times.measure, cells.values):
+        if found is None:
             return None
-        measured.append(found)
-    seconds, kinds, zones = zip(*measured, strict=True)
-    if len(set(starmap(times.meaning, set(zip(kinds, zones, strict=True))))) > 1:
+        seconds.append(found[0])
+        forms.add(found[1:])
+    if len(set(starmap(times.meaning, forms))) > 1:
         return None
+    kinds, zones = zip(*forms, strict=True)
     kind = "datetime" if "datetime" in kinds else kinds[0]
     zone = zones[0] if len(set(zones)) == 1 else "UTC"
     return Numbers(cells.spread(seconds, np.nan, np.float64), kind, zone, gaps)

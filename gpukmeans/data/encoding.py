@@ -21,6 +21,7 @@ MOST_COORDINATES = 32  # for one nominal column, however many categories or clus
 # In standard deviations. It fits float32, and at this distance centers can still be told apart.
 FARTHEST = 1e12
 CACHED_VALUES = 1 << 17
+ROUNDING_NOISE = 1e-14  # in a difference of probabilities
 
 
 @dataclass(frozen=True)
@@ -94,18 +95,24 @@ def one_hot_table(column: NominalColumn, p: float) -> HostArray:
     return np.vstack([vectors, np.zeros_like(vectors[0])])
 
 
-def vdm_table(
-    column: NominalColumn, pairs: Crosstab, group_vectors: HostArray, smoothing: float
-) -> HostArray:
-    """Return each category's mean group vector, which for one-hot vectors is P(group | category).
+def vdm_table(column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: float) -> HostArray:
+    """Return P(group | category). `pairs` holds categories against groups."""
+    count = len(column.categories)
+    return _smoothed(pairs.as_matrix((count, n_groups)), pairs.totals(count), smoothing)
 
-    `pairs` holds categories against groups. Each category also counts `smoothing` rows that are
-    spread as the groups are overall; an unseen one has only those.
+
+def narrow_vdm_table(
+    column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: float, p: float
+) -> HostArray:
+    """Return at most MOST_COORDINATES columns in which distances are those of `vdm_table`.
+
+    Where there are too many groups, and for p = 2 too many categories also, they are estimates.
     """
     count = len(column.categories)
-    sums, totals = pairs.sums(group_vectors, count), pairs.totals(count)
-    prior = np.array([tallies.exact_sum(each) for each in sums.T]) / tallies.exact_sum(totals)
-    return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
+    if p == 2 and count <= min(n_groups, MOST_COORDINATES):
+        return _in_own_span(vdm_table(column, pairs, n_groups, smoothing))
+    sums = pairs.sums(indicators(n_groups, p, distance_power=2), count)
+    return _smoothed(sums, pairs.totals(count), smoothing)
 
 
 def smoothing_weight(smoothing: float, weights: HostArray | None) -> float:
@@ -127,6 +134,29 @@ def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, 
         if isinstance(value, float):
             raise ValueError(f"{name} must hold classes, but {value} looks continuous.")
     return column.categories, column.indices(coded)
+
+
+def _smoothed(sums: HostArray, totals: HostArray, smoothing: float) -> HostArray:
+    """Each category gains `smoothing` rows at the overall mean; an unseen one has only those."""
+    prior = np.array([tallies.exact_sum(each) for each in sums.T]) / tallies.exact_sum(totals)
+    return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
+
+
+def _in_own_span(table: HostArray) -> HostArray:
+    """Keep all Euclidean distances in one coordinate for each category but the first.
+
+    This is Gram-Schmidt, with `fsum` since LAPACK's last bits differ between machines. The last
+    row is a mean of the others, so it needs no coordinate.
+    """
+    rest = table - table[0]
+    coordinates = np.zeros((len(table), len(table) - 2))
+    for axis, row in enumerate(rest[1:-1]):
+        length = math.sqrt(math.fsum((row * row).tolist()))
+        if length > ROUNDING_NOISE:
+            direction = row / length
+            coordinates[:, axis] = list(map(math.fsum, (rest * direction).tolist()))
+            rest -= coordinates[:, [axis]] * direction
+    return coordinates
 
 
 def _root(value: float, p: float) -> float:

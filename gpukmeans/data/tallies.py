@@ -65,6 +65,11 @@ class Crosstab:
     def transposed(self) -> "Crosstab":
         return Crosstab(self.second, self.first, self.weights)
 
+    def as_matrix(self, shape: tuple[int, int]) -> HostArray:
+        matrix = np.zeros(shape)
+        matrix[self.first, self.second] = self.weights
+        return matrix
+
     def totals(self, count: int) -> HostArray:
         """Return the weight of each first index."""
         return self._add_up(self.weights, count)

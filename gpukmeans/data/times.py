@@ -11,7 +11,7 @@ from gpukmeans.backends.protocol import HostArray
 
 EPOCH = datetime(1970, 1, 1)
 DAY = 86_400
-KINDS = {datetime: "datetime", date: "date", timedelta: "duration", time: "time"}
+UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
 
 
 def array_seconds(times: HostArray) -> HostArray:
@@ -26,24 +26,22 @@ def measure(value: Any) -> tuple[float, str, str | None] | None:
     """Return the seconds, kind and zone of a time, also in ISO 8601; None for anything else."""
     if isinstance(value, str):
         value = _parse(value)
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        kind = "datetime" if isinstance(value, np.datetime64) else "duration"
-        return float(array_seconds(np.array([value]))[0]), kind, None
-    value = getattr(value, "start_time", value)  # of a pandas Period
     zone = None
     if isinstance(value, datetime):
         zone = None if value.tzinfo is None else str(value.tzinfo)
-        span = value - (EPOCH if zone is None else EPOCH.replace(tzinfo=UTC))
+        kind, span = "datetime", value - (EPOCH if zone is None else UTC_EPOCH)
     elif isinstance(value, date):
-        span = value - EPOCH.date()
+        kind, span = "date", value - EPOCH.date()
     elif isinstance(value, time):
-        span = datetime.combine(EPOCH, value, tzinfo=None) - EPOCH
+        kind, span = "time", datetime.combine(EPOCH, value, tzinfo=None) - EPOCH
     elif isinstance(value, timedelta):
-        span = value
+        kind, span = "duration", value
+    elif isinstance(value, np.datetime64 | np.timedelta64):
+        kind = "datetime" if isinstance(value, np.datetime64) else "duration"
+        return float(array_seconds(np.array([value]))[0]), kind, None
     else:
-        return None
+        return measure(value.start_time) if hasattr(value, "start_time") else None  # a Period
     nanoseconds = span.microseconds * 1000 + getattr(span, "nanoseconds", 0)
-    kind = next(name for base, name in KINDS.items() if isinstance(value, base))
     return span.days * DAY + span.seconds + nanoseconds / 1e9, kind, zone
 
 
@@ -70,12 +68,12 @@ def meaning(kind: str, zone: str | None) -> str:
 
 def _parse(text: str) -> date | time | None:
     # Python also reads bare digits as a time, which would swallow codes.
-    with suppress(ValueError):
+    try:
         if text[4:5] == "-":
             return (date if len(text) <= len("1970-01-01") else datetime).fromisoformat(text)
-        if text[2:3] == ":":
-            return time.fromisoformat(text)
-    return None
+        return time.fromisoformat(text) if text[2:3] == ":" else None
+    except ValueError:
+        return None
 
 
 def _named(zone: str) -> tzinfo | None:

@@ -259,12 +259,14 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     ) -> tuple[list[Encoder], dict[int, Crosstab]]:
         """Give the nominal columns VDM tables, and return the counts behind these too."""
         encoders, pairs = encoders.copy(), {}
-        vectors = encoding.indicators(int(groups.max()) + 1, self.p, distance_power=2)
+        n_groups = int(groups.max()) + 1
         smoothing = encoding.smoothing_weight(self.smoothing, weights)
         for index, column in enumerate(found.columns):
             if isinstance(column, NominalColumn):
                 pairs[index] = Crosstab.of(found.values[index], groups, weights)
-                encoders[index] = encoding.vdm_table(column, pairs[index], vectors, smoothing)
+                encoders[index] = encoding.narrow_vdm_table(
+                    column, pairs[index], n_groups, smoothing, self.p
+                )
         return encoders, pairs
 
     def _center_of(self, values: HostArray, weights: HostArray | None) -> float:

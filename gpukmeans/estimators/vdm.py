@@ -82,9 +82,9 @@ class VDMEncoder(TransformerMixin, TableEstimator):
                 stacklevel=2,
             )
 
-        one_hot, smoothing = np.eye(len(classes)), smoothing_weight(self.smoothing, weights)
+        smoothing = smoothing_weight(self.smoothing, weights)
         encoders: list[Encoder] = [
-            vdm_table(column, Crosstab.of(values, groups, weights), one_hot, smoothing)
+            vdm_table(column, Crosstab.of(values, groups, weights), len(classes), smoothing)
             if isinstance(column, NominalColumn)
             else Scale()
             for column, values in zip(found.columns, found.values, strict=True)
