@@ -65,6 +65,11 @@ def test_penguins_with_their_gaps():
         assert accuracy(species, MixedKMeans(3, random_state=seed).fit_predict(penguins)) >= 0.88
 
 
+def test_same_bits_on_every_machine():
+    model = MixedKMeans(3, random_state=0).fit(load_penguins().drop(columns="species"))
+    assert (model.cluster_sizes_.tolist(), model.inertia_) == ([130, 123, 91], 765.2566089737006)
+
+
 def test_same_bits_on_every_backend(engine, monkeypatch):
     table = shoppers(9)[0][["age", "member"]]
     found = fit(table, 2, n_init=1, max_iter=1)
@@ -115,7 +120,7 @@ def test_without_classes_the_groups_are_one_hot_clusters():
     assert_allclose(fit(shoppers()[0], 5).transform(shoppers()[0]), wanted.transform(encoded), 1e-5)
 
 
-@pytest.mark.parametrize("p", [1, 1.5, 2, 3])
+@pytest.mark.parametrize("p", [1, 1.5, np.int64(2), np.float32(3)])
 def test_different_categories_start_at_distance_one(p):
     def distances(count):
         table = encoding.one_hot_table(NominalColumn("x", tuple(range(count))), p)

@@ -154,6 +154,13 @@ def test_a_few_other_words_among_numbers_are_gaps_too(make):
         model.predict([["refused"], ["other"]])
 
 
+@pytest.mark.parametrize("form", ["{}", "${}"])
+def test_numbers_are_noticed_among_many_rows_of_one_word(form):
+    cells = ["refused"] * 5000 + [form.format(i) for i in range(10)]
+    with pytest.warns(UserWarning, match="read as numbers"):
+        fit(pd.DataFrame({"x": cells}), 1)
+
+
 @pytest.mark.parametrize(
     "form",
     ["{},200.5", "{},5", "${}", "{}%", "{} kg", "\N{MINUS SIGN}{}", "3/{}/2024", "{}:30 pm"],

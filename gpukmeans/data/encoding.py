@@ -162,4 +162,4 @@ def _in_own_span(table: HostArray) -> HostArray:
 def _root(value: float, p: float) -> float:
     """In decimal arithmetic, since the last bit of `pow` differs between machines."""
     context = Context(prec=30)
-    return float(context.power(Decimal(value), context.divide(1, Decimal(p))))
+    return float(context.power(Decimal(value), context.divide(1, Decimal(float(p)))))

@@ -104,13 +104,12 @@ def _infer(name: Hashable, found: Numbers | Coded) -> Numbers | Coded:
         return found
     if numbers := cells.to_numbers(found):
         return require_numbers(name, numbers)
-    if not strays.looks_numeric(found):
-        return found
     if (words := strays.gap_words(found)) and (numbers := cells.to_numbers(found, words)):
         _warn(name, f"is read as numbers or times, with {list(words)} as missing")
         return require_numbers(name, numbers)
-    doubt = f"is not read as numbers or times, since it holds {strays.first_stray(found)}"
-    _warn(name, doubt, "Write plain numbers or ISO 8601, or list it in `categorical`")
+    if strays.looks_numeric(found):
+        doubt = f"is not read as numbers or times, since it holds {strays.first_stray(found)}"
+        _warn(name, doubt, "Write plain numbers or ISO 8601, or list it in `categorical`")
     return found
 
 

@@ -6,10 +6,10 @@ from itertools import filterfalse, islice
 import numpy as np
 
 from gpukmeans.data import cells
-from gpukmeans.data.cells import MISSING, Coded
+from gpukmeans.data.cells import Coded
 
 MOST_GAP_WORDS, FEWEST_NUMBERS_BESIDE_THEM = 3, 10
-SAMPLED_ROWS = 1000
+SAMPLED_VALUES = 1000
 # Such as "$1,200", "3,5", "12 kg" and "3/4/2024", whose values depend on a locale or a unit.
 FORMATTED = re.compile(
     r"[-+(<>$€£¥\u2212 ]*\d+([,.'\s]\d{3})*([.,]\d+)?(\s?[%$€£¥)]|\s[^\d\s]{1,3})?"
@@ -30,8 +30,8 @@ def gap_words(coded: Coded) -> tuple[str, ...]:
 
 def looks_numeric(coded: Coded) -> bool:
     """Tell whether a person would take most of the distinct values for numbers or times."""
-    codes = coded.codes[coded.codes != MISSING]
-    sample = [coded.values[code] for code in np.unique(codes[:: len(codes) // SAMPLED_ROWS + 1])]
+    values = cells.without_gaps(coded).values
+    sample = values[:: len(values) // SAMPLED_VALUES + 1]
     n_alike = sum(bool(cells.kind_of(value) or FORMATTED.fullmatch(str(value))) for value in sample)
     return 2 * n_alike > len(sample)
 
