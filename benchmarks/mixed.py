@@ -1,7 +1,7 @@
 """Time MixedKMeans against kmodes' KPrototypes and on a million rows, or score its accuracy.
 
-Exits with 1 if it is not 100 times as fast as KPrototypes. Both run with their defaults, which
-include 10 starts.
+Exits with 1 if it is not 100 times as fast as KPrototypes, or if the large table takes over 10
+seconds. Both use all cores and their default of 10 starts.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from gpukmeans import KMeans, MixedKMeans
 
 TARGET_RATIO = 100
+TARGET_SECONDS = 10
 N_CLUSTERS = 5
 N_NUMERIC = 6
 CARDINALITIES = [2, 2, 3, 4, 5, 7, 10, 16]
@@ -87,7 +88,12 @@ def race(n_rows: int, n_large: int) -> bool:
 
     def prototypes(table: pd.DataFrame) -> np.ndarray:
         nominal = list(range(N_NUMERIC, table.shape[1]))
-        return KPrototypes(N_CLUSTERS, random_state=0).fit(table, categorical=nominal).labels_
+        model = KPrototypes(N_CLUSTERS, random_state=0, n_jobs=-1)
+        return model.fit(table, categorical=nominal).labels_
+
+    def one_hot_kmeans(table: pd.DataFrame) -> np.ndarray:
+        model = KMeans(N_CLUSTERS, n_init=10, random_state=0, device="cpu")
+        return model.fit_predict(one_hot(table, [], 1.0))
 
     def report(name: str, fit: Any, table: Any, groups: np.ndarray, repeats: int) -> float:
         seconds, labels = timed(fit, table, repeats)
@@ -101,16 +107,20 @@ def race(n_rows: int, n_large: int) -> bool:
     print(f"{table.shape[1]} columns, k={N_CLUSTERS}\n")
     print("| Fit | Rows | Seconds | Accuracy |\n|---|---|---|---|")
     our_seconds = report("MixedKMeans", ours, table, groups, repeats=5)
+    report("One-hot k-means", one_hot_kmeans, table, groups, repeats=2)
     numbers = table.columns[:N_NUMERIC]
     table[numbers] = standardized(table[numbers])  # KPrototypes does not do it
     ratio = report("KPrototypes", prototypes, table, groups, repeats=1) / our_seconds
 
     table, groups = generate(n_large)
-    report("MixedKMeans, pandas", ours, table, groups, repeats=2)
     polars_table = pl.DataFrame({name: column.tolist() for name, column in table.items()})
-    report("MixedKMeans, Polars", ours, polars_table, groups, repeats=2)
-    print(f"\n{ratio:.0f} times as fast. Target {'met' if ratio >= TARGET_RATIO else 'MISSED'}.")
-    return ratio >= TARGET_RATIO
+    slowest = max(
+        report("MixedKMeans, pandas", ours, table, groups, repeats=2),
+        report("MixedKMeans, Polars", ours, polars_table, groups, repeats=2),
+    )
+    is_met = ratio >= TARGET_RATIO and slowest <= TARGET_SECONDS
+    print(f"\n{ratio:.0f} times as fast as KPrototypes. Targets {'met' if is_met else 'MISSED'}.")
+    return is_met
 
 
 def labelled_tables(folder: Path | None) -> Iterator[tuple[str, pd.DataFrame, pd.Series, list]]:
