@@ -123,8 +123,7 @@ def _screen(
     if found.kind != "numeric" or not are_whole(found.values[rows]):
         return found, None
     if not is_named_as_id:
-        whole = found.values[rows]
-        return found, "identifier" if _are_serial_numbers(whole[~np.isnan(whole)]) else None
+        return found, "identifier" if _are_serial_numbers(found.values[rows]) else None
     coded = table.read_coded(name)
     reason = _why_arbitrary(coded, rows, is_named_as_id)
     if reason is None and np.count_nonzero(coded.counts(rows)) > 1:
@@ -166,8 +165,9 @@ def _why_arbitrary(found: Coded, rows: HostArray | slice, is_named_as_id: bool) 
     return "free text" if n_words >= FEWEST_WORDS_OF_TEXT * len(sample) else "identifier"
 
 
-def _are_serial_numbers(whole: HostArray) -> bool:
-    if len(whole) < FEWEST_ROWS_TO_JUDGE:
+def _are_serial_numbers(values: HostArray) -> bool:
+    whole = values[~np.isnan(values)]
+    if len(whole) < max(FEWEST_ROWS_TO_JUDGE, len(values) / 2):
         return False
     n_rows, low, high = len(whole), float(whole.min()), float(whole.max())
     if high - low + 1 < n_rows * (1 - STRAY_REPEATS) or max(-low, high) >= 2.0**62:
