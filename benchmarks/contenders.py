@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 from benchmarks.workloads import WORKLOADS
 
 ITERATIONS = 20
+ASSIGNED_ROWS = 20_000
 
 
 def _like_sklearn(estimator: type, X: np.ndarray, init: np.ndarray, **options: object) -> int:
@@ -20,10 +21,10 @@ def _like_sklearn(estimator: type, X: np.ndarray, init: np.ndarray, **options: o
     return model.fit(X).n_iter_
 
 
-def _gpukmeans(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
+def _gpukmeans(X: np.ndarray, init: np.ndarray, n_threads: int, **options: object) -> int:
     from gpukmeans import KMeans
 
-    return _like_sklearn(KMeans, X, init, device="cpu", n_threads=n_threads)
+    return _like_sklearn(KMeans, X, init, device="cpu", n_threads=n_threads, **options)
 
 
 def _sklearn(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
@@ -38,10 +39,11 @@ def _intelex(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
     return _like_sklearn(KMeans, X, init, n_jobs=n_threads)
 
 
-def _faiss(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
+def _faiss(X: np.ndarray, init: np.ndarray, n_threads: int, spherical: bool = False) -> int:
     import faiss
 
-    model = faiss.Kmeans(X.shape[1], len(init), niter=ITERATIONS, max_points_per_centroid=len(X))
+    options = {"niter": ITERATIONS, "max_points_per_centroid": len(X), "spherical": spherical}
+    model = faiss.Kmeans(X.shape[1], len(init), **options)
     model.train(X, init_centroids=init)
     return len(model.obj)
 
@@ -73,6 +75,29 @@ CONTENDERS = {
 }
 
 
+def _our_manhattan_labels(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
+    from gpukmeans import KMeans
+
+    model = KMeans(metric="manhattan", device="cpu", n_threads=n_threads)
+    model.cluster_centers_ = init
+    return len(model.predict(X[:ASSIGNED_ROWS]))
+
+
+def _sklearn_manhattan_labels(X: np.ndarray, init: np.ndarray, n_threads: int) -> int:
+    from sklearn.metrics import pairwise_distances_argmin
+
+    return len(pairwise_distances_argmin(X[:ASSIGNED_ROWS], init, metric="manhattan"))
+
+
+JOBS = CONTENDERS | {
+    "cosine": partial(_gpukmeans, metric="cosine"),
+    "FAISS spherical": partial(_faiss, spherical=True),
+    "Manhattan": partial(_gpukmeans, metric="manhattan"),
+    "Manhattan labels": _our_manhattan_labels,
+    "scikit-learn's labels": _sklearn_manhattan_labels,
+}
+
+
 def _peak_bytes(fit: Callable[[], int]) -> int:
     """Our kernels allocate nothing themselves, so tracing NumPy sees all of our memory."""
     tracemalloc.start()
@@ -83,10 +108,10 @@ def _peak_bytes(fit: Callable[[], int]) -> int:
 def main(name: str, workload: str, n_threads: int, repeats: int) -> None:
     X, init = WORKLOADS[workload].load()
     for _ in range(3):  # imports, compiles and starts threads
-        CONTENDERS[name](X[: len(X) // 20].copy(), init.copy(), n_threads)
+        JOBS[name](X[: len(X) // 20].copy(), init.copy(), n_threads)
     seconds = []
     for _ in range(repeats):
-        fit = partial(CONTENDERS[name], X, init.copy(), n_threads)
+        fit = partial(JOBS[name], X, init.copy(), n_threads)
         start = time.perf_counter()
         n_iter = fit()
         seconds.append(time.perf_counter() - start)

@@ -13,6 +13,7 @@ from typing import Any
 from numpy._core._multiarray_umath import __cpu_features__
 
 from benchmarks.contenders import CONTENDERS, ITERATIONS
+from benchmarks.report import print_header, print_row
 from benchmarks.workloads import WORKLOADS
 from gpukmeans.backends.selection import usable_cores
 
@@ -32,12 +33,14 @@ def blas_settings() -> list[dict[str, str]]:
     return [{}, {"OPENBLAS_CORETYPE": "Haswell"}] if __cpu_features__.get("AVX2") else [{}]
 
 
-def best_run(name: str, workload: str, n_threads: int, repeats: int) -> dict[str, Any] | None:
+def best_run(
+    name: str, workload: str, n_threads: int, repeats: int, uses_blas: bool = True
+) -> dict[str, Any] | None:
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
     environment["OMP_NUM_THREADS"] = str(n_threads)
     command = [sys.executable, "-m", "benchmarks.contenders", name, workload, n_threads, repeats]
     runs = []
-    for setting in blas_settings():
+    for setting in blas_settings() if uses_blas else [{}]:
         done = subprocess.run(
             list(map(str, command)), env=environment | setting, capture_output=True, text=True
         )
@@ -55,17 +58,19 @@ def _cell(run: dict[str, Any] | None) -> str:
     return f"{run['seconds']:.2f}{note}"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--repeats", type=int, default=2)
-    options = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> int:
+    options = parse_options(__doc__)
     header = ["Workload", "n x d, k", *CONTENDERS, "Ratio", "Peak MB / budget"]
-    print(
-        f"Seconds, threads: {options.threads}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|"
-    )
+    print(f"Seconds, threads: {options.threads}\n")
+    print_header(*header)
     all_met, kernels = True, {}
     for workload in options.workloads:
         X, init = WORKLOADS[workload].load()
@@ -84,7 +89,7 @@ def main() -> int:
             f"**{ratio:.1f}**",
             f"{ours['peak_bytes'] // MB} / {budget // MB}",
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print_row(*cells)
     print(f"\nOpenBLAS kernels: {kernels}\nTargets {'met' if all_met else 'MISSED'}.")
     return 0 if all_met else 1
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks.report import print_header, print_row
 from gpukmeans import KMeans
 
 SHAPES = [
@@ -145,7 +146,7 @@ def main() -> int:
     print(f"{name}: {bandwidth / 1e12:.2f} TB/s, {operations / 1e12:.0f} TFLOP/s in float16")
     print(f"Milliseconds per iteration (wrong labels in {CHECKED_ROWS:,} rows)\n")
     header = ["n x d, k", "Data", "dtype", "Floor", *field, "Ratio", "Target"]
-    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    print_header(*header)
 
     all_met = True
     for shape, kind, dtype in itertools.product(
@@ -169,7 +170,7 @@ def main() -> int:
         all_met &= n_wrong == 0 and (rehearse or ratio >= target)
         floor = 1e3 * max(X.nbytes / bandwidth, 2 * n_products / operations)
         row = ["{:,} x {}, {:,}".format(*shape), kind, dtype, f"{floor:.3f}", *cells]
-        print(f"| {' | '.join(row)} | **{ratio:.2f}** | {target} |", flush=True)
+        print_row(*row, f"**{ratio:.2f}**", target)
         del X
         torch.cuda.empty_cache()
     print(f"\nTargets {'not judged' if rehearse else 'met' if all_met else 'MISSED'}.")

@@ -25,8 +25,7 @@ from gpukmeans.data import encoding
 from gpukmeans.data.columns import NominalColumn
 from gpukmeans.data.tallies import Crosstab
 
-needs_minkowski = pytest.mark.xfail(strict=True, raises=TypeError, reason="KMeans has no metric")
-EXPONENTS = [2, *(pytest.param(p, marks=needs_minkowski) for p in (1, 1.5, 3))]
+EXPONENTS = [2, 1, 1.5, 3]
 
 
 def shoppers(n_rows=90, seed=0):
@@ -182,7 +181,6 @@ def test_description_keeps_the_users_column_names():
     assert report == {"cluster_": 0, "cluster_size": 3} | wanted
 
 
-@needs_minkowski
 def test_center_is_the_median_for_p_1():
     table = pd.DataFrame({"x": [0, 1, 2, 3, 100, None], "y": list("aaaabb")})
     assert fit(table, 1, p=1).cluster_centers_.tolist() == [[2, "a"]]

@@ -91,7 +91,10 @@ def test_has_all_of_scikit_learns_parameters_and_attributes():
 
 
 def test_public_names():
-    assert sorted(gpukmeans.__all__) == ["DeviceError", "KMeans", "pairwise_distances"]
+    assert (
+        " ".join(gpukmeans.__all__)
+        == "DeviceError KMeans MixedKMeans VDMEncoder pairwise_distances"
+    )
 
 
 def test_pipeline_search_clone_and_pickle():

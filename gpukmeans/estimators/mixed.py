@@ -213,9 +213,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _kmeans(self, p: float | None = None, **changes: Any) -> KMeans:
         p = self.p if p is None else p
         parameters = {name: getattr(self, name) for name in SHARED_WITH_KMEANS}
-        if p != 2:
-            parameters |= {"metric": "minkowski", "p": p}
-        model = KMeans(**parameters | changes)
+        model = KMeans(metric="minkowski", p=p, **parameters | changes)
         model.set_output(transform="default")
         return model
 
