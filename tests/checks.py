@@ -4,12 +4,15 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans
+from gpukmeans.backends import selection
+from gpukmeans.backends.array.backend import ArrayBackend
 from tests import oracle
 
 ROOT = Path(__file__).parent.parent
@@ -47,6 +50,12 @@ def assert_equals_oracle(
     wanted = oracle.fit(X, init, weights, relocate=empty_cluster == "relocate", **options)
     assert_same_fit(model, wanted)
     return model
+
+
+def plainly(compute):
+    """Return what `compute` gives on plain NumPy, whichever backend the test runs on."""
+    with mock.patch.object(selection, "select_backend", lambda *job: ArrayBackend()):
+        return compute()
 
 
 def run_python(*arguments, cwd=ROOT, **options):

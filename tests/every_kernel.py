@@ -5,6 +5,7 @@ This is what compute-sanitizer watches, and what the tests of the machine code c
 
 import numpy as np
 
+from gpukmeans.algorithms.silhouette import silhouettes
 from gpukmeans.backends.cuda import discovery
 from gpukmeans.backends.means import Means
 from gpukmeans.backends.metrics import COSINE, EUCLIDEAN, minkowski
@@ -46,6 +47,8 @@ def launch_every_kernel(shapes=SHAPES):
             )
             backend.total(backend.label_distances(rows, centers, assigner.assign(centers)))
             backend.distance_matrix(rows, centers[:17], dtype)
+            if screen == "direct":
+                silhouettes(backend, rows, np.arange(35), np.arange(35) % 3, np.ones(35))
 
 
 if __name__ == "__main__":

@@ -67,12 +67,19 @@ def test_the_epilogue_is_cheap():
 
 
 def test_the_shapes_reach_every_kernel():
-    from gpukmeans.backends.cuda.kernels import decision, distance, encoding, screens, summing
+    from gpukmeans.backends.cuda.kernels import (
+        decision,
+        distance,
+        encoding,
+        screens,
+        summing,
+        tallying,
+    )
 
     helpers = {"read", "canonical", "framed", "power", "root", "divisors", "factors_of"}
     defined = {
         name
-        for module in (decision, distance, encoding, screens, summing)
+        for module in (decision, distance, encoding, screens, summing, tallying)
         for name, value in vars(module).items()
         if isinstance(value, triton.JITFunction) and not name.startswith("_")
     }

@@ -60,6 +60,7 @@ def offered():
     yield from [
         "cupy.cuda.MemoryPool.free_bytes",
         "cupy.cuda.set_allocator",
+        "cupy.maximum.at",
         "cupy.RawKernel.__call__",
     ]
 

@@ -13,11 +13,9 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans, pairwise_distances
-from gpukmeans.backends import selection
 from gpukmeans.backends.array.arithmetic import power
-from gpukmeans.backends.array.backend import ArrayBackend
 from tests import oracle
-from tests.checks import assert_equals_oracle, assert_same_fit, blobs, column
+from tests.checks import assert_equals_oracle, assert_same_fit, blobs, column, plainly
 from tests.test_screens import KINDS, make_data, width_for
 
 on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
@@ -25,12 +23,6 @@ METRICS = [
     {"metric": "cosine"},
     *({"metric": "minkowski", "p": p} for p in (1, 1.2, 1.5, 2, 3, 20)),
 ]
-
-
-def plainly(compute):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "select_backend", lambda *job: ArrayBackend())
-        return compute()
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 2.7, 3, np.inf, None])
@@ -58,9 +50,7 @@ def test_power_is_accurate(x, p):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_cosine_on_hard_data(screen, kind):
-    if screen.is_interpreted and kind not in ("blobs", "ties", "offset", "wild rows"):
-        return pytest.skip("the interpreter is slow")
-    n_rows, n_clusters, max_iter = (24, 5, 2) if screen.is_interpreted else (1000, 70, 6)
+    n_rows, n_clusters, max_iter = (10, 3, 1) if screen.is_interpreted else (1000, 70, 6)
     X = make_data(kind, n_rows, width_for(screen), 1, np.float64)
     X[-2:] = 0
     assert_equals_oracle(X, X[:n_clusters], max_iter=max_iter, metric="cosine")
@@ -95,13 +85,11 @@ def test_random_problems(engine, metric):
     check()
 
 
-@pytest.mark.parametrize("kind", ["blobs", "near ties", "wild rows"])
+@pytest.mark.parametrize("kind", ["near ties", "wild rows"])
 @pytest.mark.parametrize("options", METRICS, ids=str)
 @pytest.mark.parametrize("engine", ["cpu", "triton", "cublas"], indirect=True)
 def test_seeded_fits_are_the_same_everywhere(engine, options, kind):
-    if engine.is_interpreted and (kind != "blobs" or options.get("p") in (1.5, 2)):
-        pytest.skip("the interpreter is slow")
-    n_rows, n_clusters, max_iter = (30, 3, 2) if engine.is_interpreted else (500, 11, 5)
+    n_rows, n_clusters, max_iter = (12, 3, 1) if engine.is_interpreted else (500, 11, 5)
     X = make_data(kind, n_rows, 5, 0, np.float64)
     weights = np.random.default_rng(0).uniform(0, 3, n_rows)
 

@@ -20,7 +20,7 @@ from sklearn.utils import estimator_checks
 
 import gpukmeans
 from gpukmeans import KMeans
-from tests.checks import assert_same_fit, blobs
+from tests.checks import ROOT, assert_same_fit, blobs
 
 on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
 
@@ -90,11 +90,11 @@ def test_has_all_of_scikit_learns_parameters_and_attributes():
     assert fitted <= set(vars(KMeans().fit(X)))
 
 
-def test_public_names():
-    assert (
-        " ".join(gpukmeans.__all__)
-        == "DeviceError KMeans MixedKMeans VDMEncoder pairwise_distances"
-    )
+def test_public_names_are_listed_and_documented():
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in gpukmeans.__all__ if f"`{name}" not in pages] == []
+    public = {name for name, value in vars(gpukmeans).items() if callable(value) and name[0] != "_"}
+    assert public == set(gpukmeans.__all__)
 
 
 def test_pipeline_search_clone_and_pickle():

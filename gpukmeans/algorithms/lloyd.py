@@ -29,16 +29,19 @@ def lloyd(
     max_iter: int,
     tol: float,
     relocate: bool,
-    on_iteration: Callable[[int, Shard], None] = lambda iteration, shard: None,
+    leap: Callable[[Array], Array] = lambda centers: centers,
+    on_iteration: Callable[[], None] = lambda: None,
 ) -> Clustering:
-    """Alternate between assigning rows to centers and moving centers to their rows."""
-    shard.restart()
+    """Alternate between assigning rows to centers and moving centers to their rows.
+
+    `leap` may carry the centers further, as long as more iterations follow.
+    """
     shard.assign(centers)
     inertia_at_last_relocation: Fraction | float = math.inf
     n_iter, converged = 0, False
 
     while n_iter < max_iter and not converged:
-        on_iteration(n_iter, shard)
+        on_iteration()
         n_iter += 1
 
         update = shard.update()
@@ -52,8 +55,10 @@ def lloyd(
             update = shard.update_after_relocation()
 
         converged = update.n_moved == 0 or _is_negligible(update.shift, tol, shard)
-        if update.n_moved:
-            shard.assign(update.centers)
+        if update.n_moved or update.shift:
+            shard.assign(
+                update.centers if converged or n_iter == max_iter else leap(update.centers)
+            )
 
     return Clustering(shard.centers, shard.labels.copy(), shard.inertia(), n_iter, converged)
 

@@ -5,10 +5,11 @@ labels int32, weights float64 or None. "Distance" is the canonical one of `metri
 metric of the rows.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,20 @@ class Update:
     n_empty: int
 
 
+class Tally(NamedTuple):
+    """Rows in the order of their clusters, each adding up its distances to all rows."""
+
+    labels: Array
+    weights: Array
+    closing: Array  # the cluster's weight at its last row, and otherwise 0
+    running: Array  # the sum over the cluster that is being added
+    own: Array  # the sum over the row's own cluster
+    other: Array  # the least mean over another
+
+    def part(self, rows: slice) -> "Tally":
+        return Tally(*(array[rows] for array in self))
+
+
 class Assigner(Protocol):
     """Assigns the same rows again and again, and may keep a screening copy and bounds."""
 
@@ -80,23 +95,14 @@ class Centering(Protocol):
 class Lottery(Protocol):
     """The state of k-means++: each row's distance to the closest center chosen so far.
 
-    A row holds floor(weight · distance · rate) tickets. Whole tickets add up exactly.
+    A row holds floor(weight · distance · rate) tickets; see `tickets.py`.
     """
 
-    def potential(self) -> Fraction:
-        """Return the exact sum of weight · distance."""
+    def draw(self, uniforms: Array) -> Array:
+        """Return the rows that these numbers from [0, 1) draw."""
 
-    def issue(self, rate: float) -> int:
-        """Set the rate, and return the number of tickets."""
-
-    def holders(self, tickets: HostArray) -> Array:
-        """Return the rows that hold these tickets, which are numbered in row order."""
-
-    def gains(self, candidates: Array) -> HostArray:
-        """Return how many tickets each candidate center would take away."""
-
-    def accept(self, index: int) -> None:
-        """Choose one of the last candidates."""
+    def accept_best(self, candidates: Array) -> Array:
+        """Choose the center that takes most tickets away, and return its place among these."""
 
 
 class Backend(Protocol):
@@ -104,6 +110,7 @@ class Backend(Protocol):
 
     device: str
     xp: Any  # the array module
+    tile_side: int  # of a square of distances that it computes well
 
     def active(self) -> AbstractContextManager[object]:
         """Return the context within which the other operations may be called."""
@@ -122,8 +129,10 @@ class Backend(Protocol):
     def take(self, rows: Rows, indices: Array) -> Array:
         """Return some rows as float64."""
 
-    def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
-        """Return the roots of all distances, [n, k]."""
+    def distance_matrix(
+        self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
+    ) -> Array:
+        """Return all distances, [n, k], or their roots."""
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         """Return each row's distance to the center that its label names."""
@@ -147,5 +156,11 @@ class Backend(Protocol):
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         """Return the exact sum of float64(weight · value); no value is negative."""
+
+    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+        """Add weighted distances [seen, seeing] to the tally of `seeing`, strictly in order."""
+
+    def for_each(self, work: Callable[["Backend", Any], None], items: Sequence[Any]) -> None:
+        """Do independent pieces of work in any order, each on the backend that it is handed."""
 
     def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery: ...

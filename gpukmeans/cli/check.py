@@ -8,7 +8,7 @@ from importlib import metadata
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import lloyd
-from gpukmeans.algorithms.seeding import kmeans_plusplus
+from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
@@ -70,7 +70,7 @@ def _problems() -> Iterator[tuple[HostArray, int]]:
 def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
     with backend.active():
         shard = Shard(backend, backend.load(X), None, n_clusters, output_dtype(X))
-        start = kmeans_plusplus(shard, np.random.RandomState(0))
+        start = shard.take(plusplus_rows(shard, np.random.RandomState(0)))
         run = lloyd(shard, start, max_iter=4, tol=1e-4, relocate=True)
         arrays = (backend.to_host(array).tolist() for array in (run.labels, run.centers))
         return *arrays, run.inertia, run.n_iter

@@ -29,7 +29,7 @@ def demo() -> int:
 
 def cluster_wine() -> None:
     X, classes = load_wine(return_X_y=True)
-    model = KMeans(3, n_init=20, random_state=0).fit(scale(X))
+    model = KMeans(3, random_state=0).fit(scale(X))
     table = contingency_matrix(classes, model.labels_)
     order = table.argmax(axis=1)
     print(f"Wine, standardized, k=3: inertia {model.inertia_:.4f}\n")

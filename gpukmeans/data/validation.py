@@ -19,6 +19,7 @@ READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 
 HEAVIEST_WEIGHT = 1e200
 METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE, "chebyshev": CHEBYSHEV}
 CLUSTERING_METRICS = ("euclidean", "manhattan", "minkowski", "cosine")
+ALL_METRICS = (*CLUSTERING_METRICS, "chebyshev")
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:

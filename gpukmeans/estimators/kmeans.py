@@ -1,7 +1,6 @@
 """The scikit-learn face of k-means."""
 
 import warnings
-from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -18,28 +17,32 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukmeans.algorithms.lloyd import Clustering, lloyd
-from gpukmeans.algorithms.resolution import check_resolution
-from gpukmeans.algorithms.seeding import kmeans_plusplus, random_rows
-from gpukmeans.backends import selection
-from gpukmeans.backends.array.arithmetic import as_centers, output_dtype
+from gpukmeans.algorithms.search import (
+    Search,
+    affordable_guessing,
+    is_large,
+    seed_at_random,
+    seed_by_distance,
+)
+from gpukmeans.backends.array.arithmetic import as_centers
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Array
+from gpukmeans.backends.selection import Job
 from gpukmeans.backends.shard import Shard
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import (
     CLUSTERING_METRICS,
     as_matrix,
     as_metric,
-    as_weights,
     load_checked,
-    magnitude_limit,
 )
+from gpukmeans.estimators.loading import Loaded, loaded
 from gpukmeans.estimators.query import Query
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
 RANDOM_RESTARTS = 10
+SEEDERS = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -68,6 +71,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Centers are then means, medians, minimizers of the p-th power, or mean directions.
     p : float, default=2
         The power for "minkowski": any finite number from 1 up.
+    refine : "auto" or bool, default="auto"
+        After Lloyd's algorithm, move centers to where they help more, keeping only improvements.
+        "auto" does so unless `init` gives the centers, and guesses less on large data.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
@@ -107,6 +113,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "metric": [StrOptions(set(CLUSTERING_METRICS))],
         "p": [Interval(Real, 1, None, closed="left")],
+        "refine": [StrOptions({"auto"}), "boolean"],
         "device": [str],
         "empty_cluster": [StrOptions({"relocate", "keep"})],
         "n_threads": [None, Interval(Integral, 1, None, closed="left")],
@@ -126,6 +133,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         algorithm: str = "lloyd",
         metric: str = "euclidean",
         p: float = 2,
+        refine: bool | str = "auto",
         device: str = "auto",
         empty_cluster: str = "relocate",
         n_threads: int | None = None,
@@ -141,53 +149,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.algorithm = algorithm
         self.metric = metric
         self.p = p
+        self.refine = refine
         self.device = device
         self.empty_cluster = empty_cluster
         self.n_threads = n_threads
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched."""
-        self._validate_params()
-        matrix, metric = as_matrix(X), as_metric(self.metric, self.p, CLUSTERING_METRICS)
-        (n_rows, n_features), n_clusters = matrix.shape, int(self.n_clusters)
-        if n_rows < n_clusters:
-            raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
-        weights = as_weights(sample_weight, n_rows)
-        limit = magnitude_limit(metric, n_features, n_rows, weights)
-        n_runs = self._count_runs()
-
-        n_passes = n_runs * min(int(self.max_iter) + 1, TYPICAL_PASSES)
-        job = selection.Job(matrix, n_clusters, n_passes, metric)
-        backend = selection.select_backend(self.device, self.n_threads, job)
-        with backend.active():
-            rows = load_checked(backend, matrix, metric, limit, "X")
-            shard = Shard(backend, rows, weights, n_clusters, output_dtype(matrix))
-            best = min(self._runs(shard, n_runs, limit), key=lambda run: run.inertia)
-            check_resolution(shard, best)
-            centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
-            sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=n_clusters))
-            labels = tensors.like(X, best.labels)
-
-        if shard.n_zero_rows:
-            message = f"{shard.n_zero_rows} row(s) of X are zero, and so have no direction."
-            warnings.warn(f"{message} They get label 0 and distance 1.", UserWarning, stacklevel=2)
-        if (n_used := np.count_nonzero(sizes)) < n_clusters and self.empty_cluster == "relocate":
-            warnings.warn(
-                f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
-                f"({n_clusters}). X may have too few distinct rows.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        validate_data(self, X, skip_check_array=True)
-        self.n_features_in_ = n_features
-        self.cluster_centers_ = centers
-        self.labels_ = labels
-        self.inertia_ = float(best.inertia)
-        self.n_iter_ = best.n_iter
-        self.converged_ = best.converged
-        self.cluster_sizes_ = sizes
-        self.device_ = backend.device
-        self._metric = metric
+        with loaded(self._job(X), sample_weight, self.device, self.n_threads) as data:
+            self._fit_loaded(X, data, data.shard(int(self.n_clusters)))
         return self
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
@@ -230,6 +200,51 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _job(self, X: Any, n_fits: int = 1) -> Job:
+        """Check the parameters, and say how much work lies ahead."""
+        self._validate_params()
+        metric = as_metric(self.metric, self.p, CLUSTERING_METRICS)
+        n_passes = n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES)
+        return Job(as_matrix(X), int(self.n_clusters), n_passes, metric)
+
+    def _fit_loaded(self, X: Any, data: Loaded, shard: Shard) -> Array:
+        """Set the fitted attributes, and return the labels as the backend holds them."""
+        backend = data.backend
+        best = self._search(shard, data.limit).best_run(
+            shard, check_random_state(self.random_state)
+        )
+        centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
+        sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=len(centers)))
+        labels = tensors.like(X, best.labels)
+        self._warn(shard, np.count_nonzero(sizes))
+
+        validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = shard.n_features
+        self.cluster_centers_ = centers
+        self.labels_ = labels
+        self.inertia_ = float(best.inertia)
+        self.n_iter_ = best.n_iter
+        self.converged_ = best.converged
+        self.cluster_sizes_ = sizes
+        self.device_ = backend.device
+        self._metric = shard.metric
+        return best.labels
+
+    def _warn(self, shard: Shard, n_used: int) -> None:
+        warn = partial(warnings.warn, stacklevel=4)
+        if self._has_given_array and self.n_init not in ("auto", 1):
+            message = f"init is an array, so there is one run instead of n_init={self.n_init}."
+            warn(message, RuntimeWarning)
+        if shard.n_zero_rows:
+            message = f"{shard.n_zero_rows} row(s) of X are zero, and so have no direction."
+            warn(f"{message} They get label 0 and distance 1.", UserWarning)
+        if n_used < shard.n_clusters and self.empty_cluster == "relocate":
+            warn(
+                f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
+                f"({shard.n_clusters}). X may have too few distinct rows.",
+                ConvergenceWarning,
+            )
+
     def _query(self, X: Any) -> Query:
         check_is_fitted(self)
         matrix = as_matrix(X)
@@ -246,53 +261,44 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 raise
             return query(device="auto")  # fitted on a GPU, and loaded where that one is absent
 
-    def _count_runs(self) -> int:
-        if callable(self.init) or isinstance(self.init, str):
-            default = 1 if self.init == "k-means++" else RANDOM_RESTARTS
-            return default if self.n_init == "auto" else int(self.n_init)
-        if self.n_init not in ("auto", 1):
-            message = f"init is an array, so there is one run instead of n_init={self.n_init}."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return 1
-
-    def _runs(self, shard: Shard, n_runs: int, limit: float) -> Iterator[Clustering]:
-        random_state = check_random_state(self.random_state)
-        report: Callable[[str], object] = print if self.verbose else lambda line: None
-
-        def on_iteration(iteration: int, shard: Shard) -> None:
-            if self.verbose:
-                print(f"Iteration {iteration}, inertia {float(shard.inertia())}.")
-
-        for _ in range(n_runs):
-            centers = self._starting_centers(shard, random_state, limit)
-            report("Initialization complete")
-            run = lloyd(
-                shard,
-                centers,
-                max_iter=int(self.max_iter),
-                tol=float(self.tol),
-                relocate=self.empty_cluster == "relocate",
-                on_iteration=on_iteration,
+    def _search(self, shard: Shard, limit: float) -> Search:
+        is_ours = isinstance(self.init, str)
+        seed = SEEDERS[self.init] if is_ours else partial(_given_centers, self.init, limit)
+        if self.refine == "auto":
+            guessing_iter = (
+                affordable_guessing(shard, self.init == "k-means++") if is_ours else None
             )
-            outcome = "Converged" if run.converged else "Stopped by max_iter"
-            report(f"{outcome} at iteration {run.n_iter - 1}, inertia {float(run.inertia)}.")
-            yield run
+        else:
+            guessing_iter = int(self.max_iter) if self.refine else None
+        return Search(
+            seed=seed,
+            n_runs=self._count_runs(),
+            max_iter=int(self.max_iter),
+            tol=float(self.tol),
+            relocate=self.empty_cluster == "relocate",
+            with_momentum=is_ours and is_large(shard),
+            guessing_iter=guessing_iter,
+            report=print if self.verbose else None,
+        )
 
-    def _starting_centers(
-        self, shard: Shard, random_state: np.random.RandomState, limit: float
-    ) -> Array:
-        if isinstance(self.init, str):
-            seed = kmeans_plusplus if self.init == "k-means++" else random_rows
-            return seed(shard, random_state)
-        given = self.init
-        if callable(given):  # it gets a copy, which it is free to change
-            X = shard.backend.to_host(shard.rows.values).astype(shard.center_dtype, order="C")
-            given = given(X, shard.n_clusters, random_state=random_state)
-        centers = tensors.to_host(as_matrix(given, "init"))
-        return shard.backend.put(_checked_centers(centers, shard, limit))
+    @property
+    def _has_given_array(self) -> bool:
+        return not (callable(self.init) or isinstance(self.init, str))
+
+    def _count_runs(self) -> int:
+        if self._has_given_array:
+            return 1
+        default = 1 if self.init == "k-means++" else RANDOM_RESTARTS
+        return default if self.n_init == "auto" else int(self.n_init)
 
 
-def _checked_centers(centers: Array, shard: Shard, limit: float) -> Array:
+def _given_centers(
+    given: Any, limit: float, shard: Shard, random_state: np.random.RandomState
+) -> Array:
+    if callable(given):  # it gets a copy, which it is free to change
+        X = shard.backend.to_host(shard.rows.values).astype(shard.center_dtype, order="C")
+        given = given(X, shard.n_clusters, random_state=random_state)
+    centers = tensors.to_host(as_matrix(given, "init"))
     wanted = {"clusters": shard.n_clusters, "features of the data": shard.n_features}
     for length, (what, count) in zip(centers.shape, wanted.items(), strict=True):
         if length != count:
@@ -306,4 +312,4 @@ def _checked_centers(centers: Array, shard: Shard, limit: float) -> Array:
     centers = as_centers(np, shard.metric, centers, shard.center_dtype)
     if shard.metric.is_cosine and not (has_direction := centers.any(axis=1)).all():
         raise ValueError(f"Row {has_direction.argmin()} of init is zero; cosine needs directions.")
-    return centers
+    return shard.backend.put(centers)

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpukmeans.backends.protocol import Array
 from gpukmeans.data import tensors
-from gpukmeans.data.validation import CLUSTERING_METRICS, as_matrix, as_metric
+from gpukmeans.data.validation import ALL_METRICS, as_matrix, as_metric
 from gpukmeans.estimators.query import Query
 
 
@@ -17,7 +17,7 @@ def pairwise_distances(
     are computed directly in float64, and have the same bits on every device. The result is float32
     if both inputs are, and else float64.
     """
-    chosen = as_metric(metric, p, (*CLUSTERING_METRICS, "chebyshev"))
+    chosen = as_metric(metric, p, ALL_METRICS)
     matrix = as_matrix(X)
     others, name = (matrix, "X") if Y is None else (as_matrix(Y, "Y"), "Y")
     return Query(X, matrix, tensors.to_host(others), chosen, device, None, name).distance_matrix()

@@ -7,11 +7,18 @@ import numpy as np
 
 from tests.standin.memory import SHARED_KB, allocate, current, machine
 
-FUNCTIONS = """abs argsort ascontiguousarray bincount ceil clip copysign flatnonzero frexp ldexp
+FUNCTIONS = """abs argsort ascontiguousarray bincount ceil clip concatenate copysign flatnonzero frexp ldexp
     maximum minimum nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
 METHODS = ["any", "argmin", "cumsum", "max", "min", "ravel", "repeat", "reshape", "sum"]
 WAITING = {"bincount", "flatnonzero", "nonzero"}  # the size of their result depends on the data
-MOVING = {"ascontiguousarray", "ravel", "repeat", "reshape", "stack"}  # these only move bits
+MOVING = {
+    "concatenate",
+    "ascontiguousarray",
+    "ravel",
+    "repeat",
+    "reshape",
+    "stack",
+}  # these only move bits
 
 
 class Device:
@@ -202,6 +209,12 @@ def asarray(a):
         return a
     machine.flush()
     return _wrap(a.host if isinstance(a, ndarray) else np.asarray(a))
+
+
+def maximum_at(a, indices, b):
+    assert a.dtype.name in ("int32", "uint32", "uint64", "float32", "float64")
+    machine.flush()
+    np.maximum.at(*map(_unwrap, (a, indices, b)))
 
 
 def empty(shape, dtype=float):

@@ -75,6 +75,7 @@ vars(cupy).update(
         ),
     ),
 )
+cupy.maximum.at = arrays.maximum_at
 
 
 @contextmanager

@@ -57,8 +57,8 @@ def power(xp: Any, x: Array, p: float) -> Array:
 
 
 def as_centers(xp: Any, metric: Metric, points: Array, dtype: np.dtype[Any]) -> Array:
-    """Return float64 rows of the data as centers, which for cosine have length 1."""
-    return widen(xp, narrow(xp, directions(xp, points), dtype)) if metric.is_cosine else points
+    """Round float64 points to `dtype`; for cosine, their directions."""
+    return widen(xp, narrow(xp, directions(xp, points) if metric.is_cosine else points, dtype))
 
 
 def directions(xp: Any, points: Array) -> Array:

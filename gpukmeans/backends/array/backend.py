@@ -34,6 +34,7 @@ from gpukmeans.backends.protocol import (
     HostArray,
     Lottery,
     Rows,
+    Tally,
     Update,
 )
 
@@ -43,6 +44,7 @@ class ArrayBackend:
 
     device = "cpu"
     xp: Any = np
+    tile_side = 360
     chunk_size = 1 << 17  # values in a temporary array; at most 2^21, see `_add`
 
     def active(self) -> AbstractContextManager[object]:
@@ -79,10 +81,13 @@ class ArrayBackend:
             values = widen(self.xp, rows.values[chunk].T)
             yield chunk, canonical_distance(self.xp, rows.metric, values[:, None, :], columns).T
 
-    def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
+    def distance_matrix(
+        self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
+    ) -> Array:
         matrix = self.xp.empty((len(rows.values), len(centers)), dtype)
         for chunk, distances in self.distance_chunks(rows, centers):
-            matrix[chunk] = narrow(self.xp, root(self.xp, rows.metric, distances), dtype)
+            found = root(self.xp, rows.metric, distances) if as_roots else distances
+            matrix[chunk] = narrow(self.xp, found, dtype)
         return matrix
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
@@ -131,10 +136,9 @@ class ArrayBackend:
     ) -> tuple[Array, Array]:
         return minimizers.pulls(self.xp, values, tickets, lines, points, reach, q)
 
-    def for_each(self, work: Callable[[Any], None], items: Sequence[Any]) -> None:
-        """Do independent pieces of work, in any order."""
+    def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
         for item in items:
-            work(item)
+            work(self, item)
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         xp, n_features = self.xp, rows.values.shape[1]
@@ -178,6 +182,21 @@ class ArrayBackend:
                 for limb, digits in limbs.split(xp, terms, span):
                     sums[limb] += digits.astype(np.int64).sum()
         return limbs.to_fraction(self.to_host(sums))
+
+    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+        # On the host, since only NumPy's cumulative sum promises an order.
+        terms = self.to_host(distances * seen.weights[:, None])
+        labels, closing = self.to_host(seen.labels), self.to_host(seen.closing)
+        xp, start = self.xp, 0
+        for last in np.union1d(np.flatnonzero(closing), len(terms) - 1).tolist():
+            terms[start] += self.to_host(seeing.running)
+            sums, start = self.put(terms[start : last + 1].cumsum(axis=0)[-1]), last + 1
+            if closing[last]:
+                is_own = seeing.labels == labels[last]
+                seeing.own[:] = xp.where(is_own, sums, seeing.own)
+                means = xp.where(is_own, np.inf, sums / closing[last])
+                seeing.other[:] = xp.minimum(seeing.other, means)
+            seeing.running[:] = 0.0 if closing[last] else sums
 
     def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery:
         return ArrayLottery(self, rows, weights, first_center)

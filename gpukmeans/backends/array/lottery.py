@@ -1,11 +1,11 @@
-"""The state of k-means++ in plain array operations."""
+"""The state of k-means++ in plain array operations, none of which waits for the device."""
 
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, HostArray, Rows
+from gpukmeans.backends import tickets
+from gpukmeans.backends.protocol import Array, Rows
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array.backend import ArrayBackend
@@ -17,41 +17,29 @@ class ArrayLottery:
     def __init__(
         self, backend: "ArrayBackend", rows: Rows, weights: Array | None, first_center: Array
     ) -> None:
-        self.backend = backend
-        self.rows = rows
-        self.weights = weights
-        self.closest = self._distances_to(first_center)
+        self.backend, self.rows, self.weights = backend, rows, weights
+        self.zeros = backend.xp.zeros(len(rows.values), np.int32)
+        self.closest = backend.label_distances(rows, first_center, self.zeros)
+        self.rate = backend.xp.zeros(())
 
-    def potential(self) -> Fraction:
-        return self.backend.total(self.closest, self.weights)
+    def draw(self, uniforms: Array) -> Array:
+        xp, shares = self.backend.xp, self._shares(self.closest)
+        has_enough = self._tickets(self.closest).sum() >= tickets.FEWEST_TICKETS
+        self.rate = xp.where(has_enough, self.rate, tickets.ticket_rate(xp, shares))
+        return tickets.holders(xp, (shares * self.rate).astype(np.int64), uniforms)
 
-    def issue(self, rate: float) -> int:
-        self.rate = rate
-        return int(self._tickets(self.closest).sum())
+    def accept_best(self, candidates: Array) -> Array:
+        backend, xp = self.backend, self.backend.xp
+        left = xp.zeros(len(candidates), np.int64)
+        for chunk, distances in backend.distance_chunks(self.rows, candidates):
+            left += self._tickets(xp.minimum(distances.T, self.closest[chunk]), chunk).sum(axis=1)
+        best = left.argmin()
+        distances = backend.label_distances(self.rows, candidates[best[None]], self.zeros)
+        self.closest = xp.minimum(self.closest, distances)
+        return best
 
-    def holders(self, tickets: HostArray) -> Array:
-        ends = self._tickets(self.closest).cumsum()
-        return self.backend.xp.searchsorted(ends, self.backend.put(tickets), side="right")
-
-    def gains(self, candidates: Array) -> HostArray:
-        xp = self.backend.xp
-        self.candidates = candidates
-        gains = xp.zeros(len(candidates), np.int64)
-        for chunk, distances in self.backend.distance_chunks(self.rows, candidates):
-            closest = self.closest[chunk]
-            left = self._tickets(xp.minimum(distances.T, closest), chunk)
-            gains += (self._tickets(closest, chunk) - left).sum(axis=1)
-        return self.backend.to_host(gains)
-
-    def accept(self, index: int) -> None:
-        distances = self._distances_to(self.candidates[index : index + 1])
-        self.closest = self.backend.xp.minimum(self.closest, distances)
-
-    def _distances_to(self, center: Array) -> Array:
-        labels = self.backend.xp.zeros(len(self.rows.values), np.int32)
-        return self.backend.label_distances(self.rows, center, labels)
+    def _shares(self, distances: Array, chunk: slice = slice(None)) -> Array:
+        return distances if self.weights is None else distances * self.weights[chunk]
 
     def _tickets(self, distances: Array, chunk: slice = slice(None)) -> Array:
-        if self.weights is not None:
-            distances = distances * self.weights[chunk]
-        return (distances * self.rate).astype(np.int64)
+        return (self._shares(distances, chunk) * self.rate).astype(np.int64)

@@ -65,7 +65,7 @@ class Minimizers:
         sizes = self.sizes * backend.to_host(changed[:-1])
         starts = sizes.cumsum() - sizes
 
-        def work(batch: tuple[HostArray, slice]) -> None:
+        def work(_: object, batch: tuple[HostArray, slice]) -> None:
             clusters, columns = batch
             ids, ends = backend.put(clusters), backend.put(sizes[clusters])[:, None]
             places = xp.arange(int(sizes[clusters].max()))

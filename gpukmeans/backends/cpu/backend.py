@@ -11,7 +11,7 @@ import numpy as np
 from gpukmeans.backends import limbs, threads
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import assigner, columns, distance, summing
+from gpukmeans.backends.cpu import assigner, columns, distance, summing, tallying
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
@@ -22,6 +22,7 @@ from gpukmeans.backends.protocol import (
     HostArray,
     Lottery,
     Rows,
+    Tally,
     Update,
 )
 from gpukmeans.backends.threads import Result
@@ -99,9 +100,10 @@ class CpuBackend(ArrayBackend):
         columns.pulls(values, tickets, lines, points, reach, q, sums)
         return up, down
 
-    def for_each(self, work: Callable[[Any], None], items: Sequence[Any]) -> None:
+    def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
+        worker = CpuBackend(max(self.n_threads // max(len(items), 1), 1))
         if items:
-            threads.spread(lambda index, _: work(items[index]), len(items), 1, self.n_threads)
+            threads.spread(lambda at, _: work(worker, items[at]), len(items), 1, self.n_threads)
 
     def reduce(
         self, rows: Rows, weights: HostArray | None, labels: HostArray, sums: ClusterSums
@@ -167,6 +169,9 @@ class CpuBackend(ArrayBackend):
             return part
 
         return limbs.to_fraction(np.sum(self.spread(work, len(values), 1.5), axis=0))
+
+    def add_distances(self, distances: HostArray, seen: Tally, seeing: Tally) -> None:
+        tallying.add_distances(distances, seen, seeing)
 
     def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> Lottery:
         return CpuLottery(self, rows, _or_none(weights), first_center)

@@ -5,7 +5,7 @@ to the candidate, so most rows are never read. Tickets are counted per block of 
 a draw short.
 """
 
-from fractions import Fraction
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpukmeans.backends.cpu.distance import distance, eight_distances, pad, tran
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, reader_of
 from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import HostArray, Rows
+from gpukmeans.backends.tickets import FEWEST_TICKETS, ticket_rate
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
@@ -37,65 +38,78 @@ class CpuLottery:
         self.backend = backend
         self.matrix, self.metric = rows.values, rows.metric
         self.weights = weights
-        n_rows = len(self.matrix)
-        self.centers = first_center.copy()  # with room to grow
+        n_rows, n_features = self.matrix.shape
+        self.centers = pad(first_center).copy()  # with room to grow
         self.n_centers = 1
         self.owners = np.zeros(n_rows, np.int32)
         self.closest = backend.label_distances(rows, first_center, self.owners)
-        self.takers = np.empty(n_rows, np.int32)  # a bit for each candidate that is closer
-        self.block_tickets = np.empty(ceil_div(n_rows, BLOCK), np.int64)
+        self.takers = np.empty(n_rows, np.int32)  # bit i mod 32 is set if candidate i is closer
+        self.block_tickets = np.zeros(ceil_div(n_rows, BLOCK), np.int64)
+        self.n_tickets = 0
+        self.share = 0.5 ** (self.metric.p or 2) * SAFE_SHARE
+        self.error = COSINE_ERROR * n_features if self.metric.is_cosine else UNDERFLOW
 
-    def potential(self) -> Fraction:
-        return self.backend.total(self.closest, self.weights)
-
-    def issue(self, rate: float) -> int:
-        self.rate = rate
-        tickets = self.closest * self.weights if len(self.weights) else self.closest
-        starts = np.arange(0, len(tickets), BLOCK)
-        np.add.reduceat((tickets * rate).astype(np.int64), starts, out=self.block_tickets)
-        return int(self.block_tickets.sum())
-
-    def holders(self, tickets: HostArray) -> HostArray:
-        rows = np.empty_like(tickets)
-        _find_holders(self.closest, self.weights, self.rate, self.block_tickets, tickets, rows)
+    def draw(self, uniforms: HostArray) -> HostArray:
+        if self.n_tickets < FEWEST_TICKETS:
+            shares = self.closest * self.weights if len(self.weights) else self.closest
+            self.rate = float(ticket_rate(np, shares))
+            starts = np.arange(0, len(shares), BLOCK)
+            np.add.reduceat((shares * self.rate).astype(np.int64), starts, out=self.block_tickets)
+            self.n_tickets = int(self.block_tickets.sum())
+        rows = np.zeros(len(uniforms), np.int64)
+        if self.n_tickets:
+            _find_holders(
+                self.closest, self.weights, self.rate, self.block_tickets, self.n_tickets,
+                uniforms, rows,
+            )  # fmt: skip
         return rows
 
-    def gains(self, candidates: HostArray) -> HostArray:
-        self.candidates = candidates
-        metric, transposed = self.metric, transpose(self.metric, candidates)
-        chosen = Rows(self.centers[: self.n_centers], 0, 0, metric)
-        ways = self.backend.distance_matrix(chosen, candidates, np.dtype(np.float64), False)
-        error = COSINE_ERROR * candidates.shape[1] if metric.is_cosine else UNDERFLOW
-        safe = ways.min(axis=1) * (0.5 ** (metric.p or 2) * SAFE_SHARE) - error
+    def accept_best(self, candidates: HostArray) -> int:
+        metric, padded, owner = self.metric, pad(candidates), self.n_centers
+        transposed, safe = transpose(metric, padded), np.empty(owner)
+        _safe_distances(metric, self.centers, transposed, self.share, self.error, safe)
 
-        def work(start: int, stop: int) -> HostArray:
+        def try_candidates(start: int, stop: int) -> HostArray:
             gains = np.zeros(WIDTH * len(transposed), np.int64)
             _try_candidates(
-                self.metric, reader_of(self.matrix), start, stop, transposed, safe, self.owners,
+                metric, reader_of(self.matrix), start, stop, transposed, safe, self.owners,
                 self.closest, self.weights, self.rate, self.takers, gains,
             )  # fmt: skip
             return gains
 
-        row_cost = 1 + self.matrix.shape[1] / 4
-        gains: HostArray = np.sum(self.backend.spread(work, len(self.matrix), row_cost), axis=0)
-        return gains[: len(candidates)]
-
-    def accept(self, index: int) -> None:
-        if self.n_centers == len(self.centers):
-            self.centers = np.concatenate([self.centers, self.centers])
-        owner = self.n_centers
-        self.centers[owner] = self.candidates[index]
-        self.n_centers += 1
-        padded = pad(self.candidates)
-
-        def work(start: int, stop: int) -> None:
+        def take_rows(start: int, stop: int) -> None:
             _take_rows(
-                self.metric, reader_of(self.matrix), start, stop, padded, index, owner, self.takers,
+                metric, reader_of(self.matrix), start, stop, padded, best, owner, self.takers,
                 self.weights, self.rate, self.owners, self.closest, self.block_tickets,
             )  # fmt: skip
 
-        row_cost = 0.5 + self.matrix.shape[1] / self.n_centers
-        self.backend.spread(work, len(self.matrix), row_cost, BLOCK)
+        n_rows, n_features = self.matrix.shape
+        gains = reduce(np.add, self.backend.spread(try_candidates, n_rows, 1 + n_features / 4))
+        best = int(gains.argmax())
+        self.backend.spread(take_rows, n_rows, 0.5 + n_features / owner, BLOCK)
+        self.n_tickets -= int(gains[best])
+        if owner == len(self.centers):
+            self.centers = np.concatenate([self.centers, self.centers])
+        self.centers[owner] = padded[best]
+        self.n_centers += 1
+        return best
+
+
+@kernel
+def _safe_distances(
+    metric: Metric,
+    centers: HostArray,
+    transposed: HostArray,
+    share: float,
+    error: float,
+    safe: HostArray,  # OUT: for each center, the distance within which it keeps its rows
+) -> None:
+    for center in range(len(safe)):
+        nearest = simd.splat(np.inf, WIDTH)
+        for octet in range(len(transposed)):
+            found = eight_distances(metric, centers, center, transposed, octet)
+            nearest = simd.minimum(nearest, found)
+        safe[center] = simd.least(nearest) * share - error
 
 
 @inline
@@ -109,11 +123,12 @@ def _find_holders(
     weights: HostArray,
     rate: float,
     block_tickets: HostArray,
-    tickets: HostArray,
+    n_tickets: int,
+    uniforms: HostArray,
     rows: HostArray,  # OUT
 ) -> None:
-    for i in range(len(tickets)):
-        left, block = tickets[i], 0
+    for i in range(len(uniforms)):
+        left, block = simd.minimum(np.int64(uniforms[i] * n_tickets), n_tickets - 1), 0
         while left >= block_tickets[block]:
             left -= block_tickets[block]
             block += 1
@@ -131,7 +146,7 @@ def _try_candidates(
     start: int,
     stop: int,
     transposed: HostArray,
-    safe: HostArray,  # for each center, the distance within which it keeps its rows
+    safe: HostArray,
     owners: HostArray,
     closest: HostArray,
     weights: HostArray,
@@ -153,7 +168,7 @@ def _try_candidates(
             for i in range(count):
                 at = reader.ids[i]
                 found = eight_distances(metric, reader.values, i, transposed, octet)
-                takers[at] |= simd.bits(found < closest[at]) << (octet * WIDTH)
+                takers[at] |= simd.bits(found < closest[at]) << (octet * WIDTH & 31)
                 left = simd.minimum(found, closest[at]) * (weights[at] if len(weights) else 1.0)
                 held = _tickets(closest[at], weights, at, rate)
                 gained = gained + (held - simd.convert(left * rate, np.int64))
@@ -181,12 +196,13 @@ def _take_rows(
         count = 0
         while row < stop and count < len(reader.ids):
             reader.ids[count] = row
-            count += (takers[row] >> index) & 1
+            count += (takers[row] >> (index & 31)) & 1
             row += 1
         read(reader, count)
         for i in range(count):
             at = reader.ids[i]
             found = distance(metric, reader.values, i, padded, index)
-            lost = _tickets(closest[at], weights, at, rate) - _tickets(found, weights, at, rate)
-            block_tickets[at // BLOCK] -= lost
-            owners[at], closest[at] = owner, found
+            if found < closest[at]:
+                lost = _tickets(closest[at], weights, at, rate) - _tickets(found, weights, at, rate)
+                block_tickets[at // BLOCK] -= lost
+                owners[at], closest[at] = owner, found

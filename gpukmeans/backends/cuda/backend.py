@@ -1,6 +1,7 @@
 """The tuned GPU backend: the protocol's operations as Triton kernels."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -14,16 +15,17 @@ from gpukmeans.backends.cuda import known_answer, status
 from gpukmeans.backends.cuda.assigner import CudaAssigner
 from gpukmeans.backends.cuda.card import Card
 from gpukmeans.backends.cuda.cupy_backend import CupyBackend
-from gpukmeans.backends.cuda.kernels import distance, summing
+from gpukmeans.backends.cuda.kernels import distance, summing, tallying
 from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import elementwise_tile, screens_for
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, Rows, Update
+from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, Rows, Tally, Update
 
 DISTANCE_ROWS = 128
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
 SCANNED_ROWS = 256
 SUMMED_ROWS = 4096
+TALLIED_ROWS = 32
 
 
 class TritonBackend(CupyBackend):
@@ -61,13 +63,22 @@ class TritonBackend(CupyBackend):
 
     def distance_chunks(self, rows: Rows, centers: Array) -> Iterator[tuple[slice, Array]]:
         for chunk in self._chunks(len(rows.values), len(centers)):
-            yield (
-                chunk,
-                self._distances(rows.values[chunk], rows.metric, centers, np.float64, roots=False),
-            )
+            part = replace(rows, values=rows.values[chunk])
+            yield chunk, self.distance_matrix(part, centers, np.dtype(np.float64), as_roots=False)
 
-    def distance_matrix(self, rows: Rows, centers: Array, dtype: np.dtype[Any]) -> Array:
-        return self._distances(rows.values, rows.metric, centers, dtype, roots=True)
+    def distance_matrix(
+        self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
+    ) -> Array:
+        self.verify(rows.values, rows.metric, 2, None)
+        (n_rows, n_features), n_clusters = rows.values.shape, len(centers)
+        matrix = cupy.empty((n_rows, n_clusters), dtype)
+        n_programs = ceil_div(n_rows, MATRIX_ROWS) * ceil_div(n_clusters, MATRIX_CENTERS)
+        prepare(
+            self.card, distance.distance_matrix, n_programs,
+            *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters), matrix,
+            as_roots, n_features, rows.metric.p, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
+        ).run()  # fmt: skip
+        return matrix
 
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         n_rows, n_features = rows.values.shape
@@ -120,6 +131,14 @@ class TritonBackend(CupyBackend):
         ).run()  # fmt: skip
         return limbs.to_fraction(total.get())
 
+    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+        sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
+        prepare(
+            self.card, tallying.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
+            distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
+            seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
+        ).run()  # fmt: skip
+
     @cached_property
     def _one(self) -> Array:
         return cupy.ones(1, np.float64)
@@ -127,17 +146,3 @@ class TritonBackend(CupyBackend):
     def _weights(self, weights: Array | None) -> tuple[Array, np.int32]:
         """Return pointer and stride, so that one compiled kernel serves with and without."""
         return (self._one, np.int32(0)) if weights is None else (weights, np.int32(1))
-
-    def _distances(
-        self, values: Array, metric: Metric, centers: Array, dtype: Any, roots: bool
-    ) -> Array:
-        self.verify(values, metric, 2, None)
-        (n_rows, n_features), n_clusters = values.shape, len(centers)
-        matrix = cupy.empty((n_rows, n_clusters), dtype)
-        n_programs = ceil_div(n_rows, MATRIX_ROWS) * ceil_div(n_clusters, MATRIX_CENTERS)
-        prepare(
-            self.card, distance.distance_matrix, n_programs,
-            *matrix_arguments(values), np.int32(n_rows), centers, np.int32(n_clusters), matrix,
-            roots, n_features, metric.p, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
-        ).run()  # fmt: skip
-        return matrix

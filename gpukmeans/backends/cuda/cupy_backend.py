@@ -24,6 +24,7 @@ class CupyBackend(ArrayBackend):
 
     xp = cupy
     chunk_size = 1 << 21
+    tile_side = 4096
 
     def __init__(self, card: Card) -> None:
         self.card = card

@@ -1,0 +1,86 @@
+"""Proposals that move centers from where they help least to where they would help most.
+
+A swap merges two clusters and splits a third. With the Euclidean distance it is sure to pay if the
+split gains more than the merge costs. Lloyd's iterations improve on both, so less can do too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.algorithms.merging import Merge, apply_merges, cheapest_merges, ranked, ward_costs
+from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.backends.shard import Shard
+
+SPLIT_ITERATIONS = 2
+# Of gain over cost. Between 1 and CLEAR_PROMISE a swap pays, but hardly for its iterations.
+LEAST_PROMISE, CLEAR_PROMISE = 0.25, 1.5
+SINGLE_TRIES = 3
+
+
+class Swap(NamedTuple):
+    merge: Merge
+    split: int
+    is_clear: bool
+
+
+def propose_swaps(shard: Shard, may_guess: bool) -> Iterator[Array]:
+    """Yield new centers for the shard's last assignment, boldest first, until one is taken."""
+    backend, count = shard.backend, shard.n_clusters
+    centers = backend.to_host(shard.centers)
+    halves, half_weights, gains = _split_all(shard)
+    weights = half_weights[0::2] + half_weights[1::2]
+    ids = np.arange(count)
+    costs, targets = cheapest_merges(shard, centers, weights, ids, ids)
+    swaps = _pair_up(ranked(costs, ids, targets), gains)
+
+    clear = [swap for swap in swaps if swap.is_clear]
+    plans = [clear] if clear else []
+    if may_guess:
+        plans += [swaps[:size] for size in (len(swaps) // 4, len(swaps) // 12) if size > 1]
+        plans += [[swap] for swap in swaps[:SINGLE_TRIES]]
+    for plan in plans:
+        proposal = centers.copy()
+        apply_merges(proposal, weights.copy(), [swap.merge for swap in plan])
+        for merge, split, _ in plan:
+            proposal[[split, merge.source]] = halves[2 * split : 2 * split + 2]
+        yield shard.as_centers(proposal)
+
+
+def _split_all(shard: Shard) -> tuple[HostArray, HostArray, HostArray]:
+    """Cut each cluster in two. Return the halves' centers and weights, and what each cut gains."""
+    backend, xp, count = shard.backend, shard.backend.xp, shard.n_clusters
+    # The first cut goes through the center, across the way to the farthest row.
+    far = shard.take(shard.farthest_members())
+    halves = xp.stack([far, shard.as_centers(2 * shard.centers - far)], axis=1).reshape(
+        2 * count, -1
+    )
+    centering, first = shard.centering(2 * count), 2 * shard.labels
+    second = first + 1
+    for _ in range(SPLIT_ITERATIONS):
+        sides = first + (shard.distances_to(halves, second) < shard.distances_to(halves, first))
+        halves = centering.update(sides, halves).centers
+    weights = shard.cluster_weights(sides, 2 * count)
+    apart = backend.to_host(shard.distances_pairwise(halves[0::2], halves[1::2]))
+    return backend.to_host(halves), weights, ward_costs(apart, weights[0::2], weights[1::2])
+
+
+def _pair_up(merges: list[Merge], gains: HostArray) -> list[Swap]:
+    """Match the best splits with the cheapest merges, so that no cluster takes part twice."""
+    swaps: list[Swap] = []
+    taken: set[int] = set()
+    waiting = merges[::-1]
+    for split in np.argsort(-gains, kind="stable").tolist():
+        if split in taken:
+            continue
+        while waiting and not taken.isdisjoint(waiting[-1][1:]):
+            waiting.pop()
+        free = (m for m in reversed(waiting) if split not in m[1:] and taken.isdisjoint(m[1:]))
+        merge = next(free, None)
+        if merge is not None and gains[split] > LEAST_PROMISE * merge.cost:
+            swaps.append(Swap(merge, split, gains[split] > CLEAR_PROMISE * merge.cost))
+            taken |= {split, merge.source, merge.target}
+        elif not waiting or gains[split] <= LEAST_PROMISE * waiting[-1].cost:
+            break
+    return swaps
