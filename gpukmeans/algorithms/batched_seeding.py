@@ -14,6 +14,7 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.shard import Shard
 
 ROUNDS = 3
+FAR_SHARE = 64  # one in so many rows of a sample is among the very farthest
 
 
 def merged_cells(shard: Shard, random_state: np.random.RandomState) -> Array:
@@ -47,20 +48,26 @@ def representative_sample(shard: Shard, size: int, random_state: np.random.Rando
     """Return about `size` rows, weighted so that their inertia estimates that of all.
 
     Half are drawn by weight, and half by the distance to k random rows, so that small and distant
-    clusters are among them.
+    clusters are among them. The very farthest are all taken, lest they draw every ticket.
     """
-    backend = shard.backend
+    backend, xp = shard.backend, shard.backend.xp
     shard.restart()
     shard.assign(shard.take(random_rows(shard, random_state)))
-    mean = float(shard.inertia()) / shard.total_weight
-    urgency = shard.distances() + (mean or 1.0)
-    drawn = _draw_evenly(shard, urgency, size, random_state)
-    rows, counts = np.unique(backend.to_host(drawn), return_counts=True)
+    urgency, cut = shard.distances().copy(), shard.n_rows - size // FAR_SHARE - 1
+    costs = shard.weighted(urgency)
+    far = xp.flatnonzero(costs > xp.partition(costs, cut)[cut])
+    urgency[far] = 0
+    urgency += float(backend.total(urgency, shard.weights)) / shard.total_weight or 1.0
+    urgency[far] = 0
+    total = float(backend.total(urgency, shard.weights))
+
+    drawn = backend.to_host(_draw_evenly(shard, urgency, size, random_state)) if total else []
+    rows, counts = np.unique(np.array(drawn, np.int64), return_counts=True)
     rows = backend.put(rows)
-    urgency = backend.to_host(urgency[rows])
-    weights = counts * (urgency.min() / urgency) / size
-    sample = backend.load(shard.rows.values[rows], shard.metric)
-    return Shard(backend, sample, weights, shard.n_clusters, shard.center_dtype)
+    far_weights = xp.ones(len(far)) if shard.weights is None else shard.weights[far]
+    weights = xp.concatenate([backend.put(counts / size) * (total / urgency[rows]), far_weights])
+    sample = backend.load(shard.rows.values[xp.concatenate([rows, far])], shard.metric)
+    return Shard(backend, sample, weights / weights.max(), shard.n_clusters, shard.center_dtype)
 
 
 def _draw_evenly(

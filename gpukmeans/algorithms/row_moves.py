@@ -32,7 +32,7 @@ def propose_row_moves(shard: Shard) -> Iterator[Array]:
     gains = saved - added[rows, targets]
 
     movers = np.flatnonzero(gains > 0)
-    for chosen in [movers, [gains.argmax()]][: len(movers)]:
+    for chosen in [movers, gains.argmax(keepdims=True)][: len(movers)]:
         moved = labels.copy()
         moved[chosen] = targets[chosen]
         yield shard.centering(count).update(backend.put(moved), centers).centers

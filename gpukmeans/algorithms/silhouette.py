@@ -27,7 +27,9 @@ def silhouettes(
     closing = np.zeros(len(labels))
     closing[ends - 1] = totals
     tally = Tally(
-        *map(backend.put, (labels.astype(np.int32), weights, closing)),
+        labels=backend.put(labels.astype(np.int32)),
+        weights=backend.put(weights),
+        closing=backend.put(closing),
         running=xp.zeros(len(labels)),
         own=xp.zeros(len(labels)),
         other=xp.full(len(labels), np.inf),

@@ -216,7 +216,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
         sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=len(centers)))
         labels = tensors.like(X, best.labels)
-        self._warn(shard, np.count_nonzero(sizes))
+        self._warn(shard, int(np.count_nonzero(sizes)))
 
         validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = shard.n_features

@@ -7,8 +7,9 @@ import numpy as np
 
 from tests.standin.memory import SHARED_KB, allocate, current, machine
 
-FUNCTIONS = """abs argsort ascontiguousarray bincount ceil clip concatenate copysign flatnonzero frexp ldexp
-    maximum minimum nonzero partition rint searchsorted sqrt stack trunc where""".split()  # noqa: SIM905
+FUNCTIONS = """abs argsort ascontiguousarray bincount ceil clip concatenate copysign flatnonzero
+    frexp ldexp maximum minimum nonzero partition rint searchsorted sqrt stack trunc
+    where""".split()  # noqa: SIM905
 METHODS = ["any", "argmin", "cumsum", "max", "min", "ravel", "repeat", "reshape", "sum"]
 WAITING = {"bincount", "flatnonzero", "nonzero"}  # the size of their result depends on the data
 MOVING = {

@@ -72,7 +72,7 @@ def _assign(
             if len(centers.losses):
                 left = (rows.slack[row] - centers.losses[np.uint32(rows.labels[row])]) * DOWN
             reader.ids[count], rows.slack[row] = row, left
-            count += left <= 0
+            count += int(left <= 0)
             row += 1
         read(reader, count)
         _assign_batch(reader, count, frame, rows, centers)
