@@ -69,7 +69,7 @@ def parse_options(description: str) -> argparse.Namespace:
 def main() -> int:
     options = parse_options(__doc__)
     header = ["Workload", "n x d, k", *CONTENDERS, "Ratio", "Peak MB / budget"]
-    print(f"Seconds, threads: {options.threads}\n")
+    print(f"Seconds, threads: {options.threads}")
     print_header(*header)
     all_met, kernels = True, {}
     for workload in options.workloads:

@@ -144,7 +144,7 @@ def main() -> int:
     field, (bandwidth, operations) = contenders(), measure_limits()
     name = torch.cuda.get_device_name() if PLACE == "cuda" else "No GPU"
     print(f"{name}: {bandwidth / 1e12:.2f} TB/s, {operations / 1e12:.0f} TFLOP/s in float16")
-    print(f"Milliseconds per iteration (wrong labels in {CHECKED_ROWS:,} rows)\n")
+    print(f"Milliseconds per iteration (wrong labels in {CHECKED_ROWS:,} rows)")
     header = ["n x d, k", "Data", "dtype", "Floor", *field, "Ratio", "Target"]
     print_header(*header)
 

@@ -2,6 +2,7 @@
 
 
 def print_header(*names: str) -> None:
+    print()
     print_row(*names)
     print("|---" * len(names) + "|")
 

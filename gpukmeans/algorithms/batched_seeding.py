@@ -61,8 +61,8 @@ def representative_sample(shard: Shard, size: int, random_state: np.random.Rando
     urgency[far] = 0
     total = float(backend.total(urgency, shard.weights))
 
-    drawn = backend.to_host(_draw_evenly(shard, urgency, size, random_state)) if total else []
-    rows, counts = np.unique(np.array(drawn, np.int64), return_counts=True)
+    drawn = backend.to_host(_draw_evenly(shard, urgency, size, random_state))
+    rows, counts = np.unique(drawn[: size if total else 0], return_counts=True)
     rows = backend.put(rows)
     far_weights = xp.ones(len(far)) if shard.weights is None else shard.weights[far]
     weights = xp.concatenate([backend.put(counts / size) * (total / urgency[rows]), far_weights])
