@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.algorithms.silhouette import silhouettes
 from gpukmeans.backends.cuda import discovery
-from gpukmeans.backends.means import Means
+from gpukmeans.backends.limbs import empty_sums
 from gpukmeans.backends.metrics import COSINE, EUCLIDEAN, minkowski
 
 # Screen, columns, clusters and metric; the columns are those of the largest tile of each kind.
@@ -40,12 +40,10 @@ def launch_every_kernel(shapes=SHAPES):
             rows = backend.load(X, metric)
             centers = backend.take(rows, backend.xp.arange(n_clusters))
             assigner = backend.assigner(rows, n_clusters)
-            centers = (
-                Means(backend, rows, None, n_clusters, dtype)
-                .update(assigner.assign(centers), centers)
-                .centers
-            )
-            backend.total(backend.label_distances(rows, centers, assigner.assign(centers)))
+            sums = empty_sums(backend, rows, None, n_clusters)
+            backend.reduce(rows, None, assigner.assign(rows, centers), sums)
+            centers = backend.means(sums, centers, dtype, metric.is_cosine).centers
+            backend.total(backend.label_distances(rows, centers, assigner.assign(rows, centers)))
             backend.distance_matrix(rows, centers[:17], dtype)
             if screen == "direct":
                 silhouettes(backend, rows, np.arange(35), np.arange(35) % 3, np.ones(35))

@@ -55,7 +55,7 @@ def test_bytes_give_way_when_they_rule_out_too_little(engine, kind, bytes_serve)
     X = make_data(kind, 2000, 100, 0, np.float32)
     backend = engine()
     chosen = assigner.CpuAssigner(backend, backend.load(X))
-    chosen.assign(X[:200].astype(np.float64))
+    chosen.assign(backend.load(X), X[:200].astype(np.float64))
     assert chosen.screen.as_bytes == bytes_serve
 
 

@@ -53,7 +53,7 @@ def test_bounds_spare_the_rows_of_settled_clusters(machine):
     assigner = backend.assigner(backend.load(data), 2)
     scored = []
     for step in (0, 0.5):
-        assigner.assign(backend.put(data[[0, -1]].astype(np.float64) + step))
+        assigner.assign(backend.load(data), backend.put(data[[0, -1]].astype(np.float64) + step))
         scored.append(int(assigner.current.counts[0]))
     assert scored == [300, 0]
 
@@ -71,7 +71,7 @@ def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, pr
     backend = discovery.open_backend(0)
     assigner = backend.assigner(backend.load(data), len(centers))
     for _ in range(1 if probed else 2):
-        labels = assigner.assign(backend.put(centers))
+        labels = assigner.assign(backend.load(data), backend.put(centers))
         assert_array_equal(labels.get(), oracle.assign(data, centers)[0])
         backend.status.read()
     assert assigner.current.screen == last_screen

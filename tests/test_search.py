@@ -26,7 +26,7 @@ def method(request, monkeypatch):
     if request.param != "greedy":
         monkeypatch.setattr(search, "MOST_SMALL_WORK", 0)
     if request.param == "sampled":
-        monkeypatch.setattr(search, "_sample_size", lambda shard: shard.n_rows // 2 + 1)
+        monkeypatch.setattr(search, "_sample_size", lambda data: data.n_rows // 2 + 1)
 
 
 def grid(side, size, seed=0):
@@ -58,7 +58,7 @@ def test_finds_a_grid_of_clusters(engine, method, metric):
 
 @tuned
 def test_small_distant_clusters_survive_sampling(engine):
-    X = blobs(100_000, 2)
+    X = blobs(140_000, 2)
     X[[5, 777, 50_000]] = [[300, 0], [0, -500], [9e36, 9e36]]
     sizes = KMeans(8, random_state=0, refine=False).fit(X).cluster_sizes_
     assert sorted(sizes)[:3] == [1, 1, 1]

@@ -10,15 +10,15 @@ from numpy.testing import assert_array_equal
 from gpukmeans import KMeans, k_means, kmeans_plusplus
 from gpukmeans.algorithms.seeding import plusplus_rows, random_rows
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.dataset import Dataset
 from tests.checks import blobs, column
 from tests.test_screens import KINDS, make_data
 
 
 def seed_on(backend, method, X, n_clusters, weights=None, seed=0):
     with backend.active():
-        shard = Shard(backend, backend.load(X), weights, n_clusters, X.dtype)
-        return backend.to_host(shard.take(method(shard, np.random.RandomState(seed))))
+        data = Dataset.whole(backend, X, weights, n_clusters)
+        return backend.to_host(data.take(method(data, np.random.RandomState(seed))))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

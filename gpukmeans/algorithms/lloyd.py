@@ -1,12 +1,11 @@
 """Lloyd's algorithm."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gpukmeans.backends.protocol import Array
-from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.protocol import Array, Update
 
 # One fill value inflates the variance until any shift looks small, so the shift is also held
 # against the clusters' spread. The factor keeps that test out of the way on ordinary data.
@@ -14,59 +13,67 @@ SPREAD_TOLERANCE_FACTOR = 100
 
 
 @dataclass(frozen=True)
+class Position:
+    """All that the next iteration needs."""
+
+    centers: Array
+    n_iter: int = 0
+    converged: bool = False
+    last_means: Array | None = None
+    relocated_at: Fraction | None = None  # the inertia at the last relocation
+
+
+@dataclass(frozen=True)
 class Clustering:
     centers: Array
-    labels: Array
     inertia: Fraction
     n_iter: int
     converged: bool
 
 
 def lloyd(
-    shard: Shard,
-    centers: Array,
+    data: Dataset,
+    at: Position,
     *,
     max_iter: int,
     tol: float,
     relocate: bool,
-    leap: Callable[[Array], Array] = lambda centers: centers,
-    on_iteration: Callable[[], None] = lambda: None,
+    leap: Callable[[Array, Position], Array] = lambda means, at: means,
+    on_iteration: Callable[[Update, Position], None] = lambda update, at: None,
 ) -> Clustering:
     """Alternate between assigning rows to centers and moving centers to their rows.
 
     `leap` may carry the centers further, as long as more iterations follow.
     """
-    shard.assign(centers)
-    inertia_at_last_relocation: Fraction | float = math.inf
-    n_iter, converged = 0, False
+    while at.n_iter < max_iter and not at.converged:
+        data.assign(at.centers)
+        update = data.update()
 
-    while n_iter < max_iter and not converged:
-        on_iteration()
-        n_iter += 1
-
-        update = shard.update()
+        n_iter, relocated_at = at.n_iter + 1, at.relocated_at
         if update.n_empty and relocate:
-            inertia = shard.inertia()
+            relocated_at = data.inertia()
             # With fewer distinct rows than clusters, relocation would go round for ever.
-            converged = not 0 < inertia < inertia_at_last_relocation
-            if converged:
+            if not relocated_at or (at.relocated_at and relocated_at >= at.relocated_at):
+                on_iteration(update, at := Position(at.centers, n_iter, converged=True))
                 break
-            inertia_at_last_relocation = inertia
-            update = shard.update_after_relocation()
+            update = data.update_after_relocation()
 
-        converged = update.n_moved == 0 or _is_negligible(update.shift, tol, shard)
-        if update.n_moved or update.shift:
-            shard.assign(
-                update.centers if converged or n_iter == max_iter else leap(update.centers)
-            )
+        converged = _is_negligible(update.shift, tol, data)
+        centers = update.centers if update.n_moved or update.shift else at.centers
+        if not converged and n_iter < max_iter:
+            centers = leap(centers, at)
+        on_iteration(
+            update, at := Position(centers, n_iter, converged, update.centers, relocated_at)
+        )
 
-    return Clustering(shard.centers, shard.labels.copy(), shard.inertia(), n_iter, converged)
+    data.assign(at.centers)
+    return Clustering(at.centers, data.inertia(), at.n_iter, at.converged)
 
 
-def _is_negligible(shift: float, tol: float, shard: Shard) -> bool:
+def _is_negligible(shift: float, tol: float, data: Dataset) -> bool:
     # Each later test costs a pass over the rows, so it runs only if the earlier ones leave it open.
     return shift == 0 or (
         tol > 0
-        and shift <= tol * shard.mean_variance
-        and shift <= SPREAD_TOLERANCE_FACTOR * tol * shard.spread()
+        and shift <= tol * data.mean_variance
+        and shift <= SPREAD_TOLERANCE_FACTOR * tol * data.spread()
     )

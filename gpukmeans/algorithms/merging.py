@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.memory import MERGE_CELLS
 from gpukmeans.backends.protocol import Array, HostArray
-from gpukmeans.backends.shard import Shard
 
-CHUNK_CELLS = 1 << 19
 STEPS = 8  # one in so many of the merges that are left is made at a time
 
 
@@ -29,16 +29,16 @@ def ward_costs(distances: Array, weights: Array, other_weights: Array) -> Array:
 
 
 def cheapest_merges(
-    shard: Shard, centers: HostArray, weights: HostArray, sources: HostArray, targets: HostArray
+    data: Dataset, centers: HostArray, weights: HostArray, sources: HostArray, targets: HostArray
 ) -> tuple[HostArray, HostArray]:
     """Return the cost and target of each source's cheapest merge. Sources are among the targets."""
-    backend, xp = shard.backend, shard.backend.xp
+    backend, xp = data.backend, data.backend.xp
     others, masses = backend.put(centers[targets]), backend.put(weights[targets])
     places = backend.put(np.searchsorted(targets, sources))
     best, costs = xp.empty(len(sources), np.int64), xp.empty(len(sources))
-    for chunk in row_chunks(len(sources), len(targets), CHUNK_CELLS):
+    for chunk in row_chunks(len(sources), len(targets), MERGE_CELLS):
         own = places[chunk]
-        distances = shard.distances_between(others[own], others)
+        distances = data.distances_between(others[own], others)
         matrix, lines = ward_costs(distances, masses[own][:, None], masses), xp.arange(len(own))
         matrix[lines, own] = np.inf
         best[chunk] = matrix.argmin(axis=1)
@@ -50,7 +50,7 @@ def ranked(costs: HostArray, sources: HostArray, targets: HostArray) -> list[Mer
     return sorted(map(Merge, costs.tolist(), sources.tolist(), targets.tolist()))
 
 
-def merge_down(shard: Shard, centers: HostArray, weights: HostArray, count: int) -> HostArray:
+def merge_down(data: Dataset, centers: HostArray, weights: HostArray, count: int) -> HostArray:
     """Merge clusters, the cheapest first and a few at a time, until `count` are left.
 
     Merging makes other merges no cheaper, so a cost is renewed only when its turn nears.
@@ -64,7 +64,7 @@ def merge_down(shard: Shard, centers: HostArray, weights: HostArray, count: int)
         if is_stale[order[:wanted]].any():
             some = order[: max(4 * wanted, np.count_nonzero(costs[alive] == 0))]
             some = some[is_stale[some]]
-            costs[some], targets[some] = cheapest_merges(shard, centers, weights, some, alive)
+            costs[some], targets[some] = cheapest_merges(data, centers, weights, some, alive)
             is_stale[some] = False
             continue
         sources = order[:wanted]

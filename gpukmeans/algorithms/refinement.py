@@ -6,21 +6,21 @@ from dataclasses import replace
 from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.algorithms.row_moves import propose_row_moves
 from gpukmeans.algorithms.swaps import propose_swaps
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array
-from gpukmeans.backends.shard import Shard
 
 TRIAL_ITERATIONS = 12
 MOST_ROW_MOVE_CELLS = 1 << 15  # rows times clusters
 
 
 def refine(
-    shard: Shard,
+    data: Dataset,
     run: Clustering,
     descend: Callable[[Array, int], Clustering],
     max_iter: int,
     guessing_iter: int,
 ) -> Clustering:
-    """Improve the shard's last run. `descend(centers, count)` is Lloyd's algorithm.
+    """Improve a run. `descend(centers, count)` is Lloyd's algorithm.
 
     All iterations, the run's own too, count towards `max_iter`. Proposals that may well fail get
     only the first `guessing_iter` of those added here.
@@ -28,11 +28,11 @@ def refine(
     best, n_iter = run, run.n_iter
     last_trial = max_iter - max(max_iter // 4, TRIAL_ITERATIONS + 1)  # the rest is for converging
     last_guess = n_iter + guessing_iter - TRIAL_ITERATIONS
-    improved = run.converged and shard.n_clusters > 1
+    improved = run.converged and data.n_clusters > 1
 
     while improved and best.inertia > 0 and n_iter <= last_trial:
         improved = False
-        for centers in _proposals(shard, best, may_guess=n_iter <= last_guess):
+        for centers in _proposals(data, best, may_guess=n_iter <= last_guess):
             trial = descend(centers, TRIAL_ITERATIONS)
             n_iter += trial.n_iter
             if improved := trial.inertia < best.inertia:
@@ -47,9 +47,10 @@ def refine(
     return replace(best, n_iter=n_iter)
 
 
-def _proposals(shard: Shard, best: Clustering, may_guess: bool) -> Iterator[Array]:
-    if shard.n_clusters > 2:
-        yield from propose_swaps(shard, may_guess)
-    if shard.n_rows * shard.n_clusters <= MOST_ROW_MOVE_CELLS:
-        shard.assign(best.centers)
-        yield from propose_row_moves(shard)
+def _proposals(data: Dataset, best: Clustering, may_guess: bool) -> Iterator[Array]:
+    if data.n_clusters > 2:
+        data.assign(best.centers)
+        yield from propose_swaps(data, may_guess)
+    if data.n_rows * data.n_clusters <= MOST_ROW_MOVE_CELLS:
+        data.assign(best.centers)
+        yield from propose_row_moves(data)

@@ -6,28 +6,28 @@ import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.metrics import CHEBYSHEV, Minkowski
-from gpukmeans.backends.shard import Shard
 
 FAINTEST_BITS = 1000  # a distance below 2^-1000 has few digits left, or none
 
 
-def check_resolution(shard: Shard, run: Clustering) -> None:
+def check_resolution(data: Dataset, run: Clustering) -> None:
     """Raise if a row is so near its center, and that to another, that its label is a guess."""
-    if not isinstance(shard.metric, Minkowski):
+    if not isinstance(data.metric, Minkowski):
         return
-    backend, resolution = shard.backend, 2.0 ** (-FAINTEST_BITS / shard.metric.p)
+    backend, shard = data.backend, data.only_shard
+    resolution = 2.0 ** (-FAINTEST_BITS / data.metric.p)
     if shard.rows.smallest * 2.0**-80 > resolution:  # no two values are that close
         return
-    offsets = backend.label_distances(
-        replace(shard.rows, metric=CHEBYSHEV), run.centers, run.labels
-    )
-    clusters = np.unique(backend.to_host(run.labels[(offsets > 0) & (offsets < resolution)]))
+    labels = shard.labels(data.nearest)
+    offsets = backend.label_distances(replace(shard.rows, metric=CHEBYSHEV), run.centers, labels)
+    clusters = np.unique(backend.to_host(labels[(offsets > 0) & (offsets < resolution)]))
     for chunk in row_chunks(len(clusters), len(run.centers), 1 << 20):
         centers = backend.load(run.centers[backend.put(clusters[chunk])], CHEBYSHEV)
         gaps = backend.distance_matrix(centers, run.centers, np.dtype(np.float64))
         if int((gaps < 2 * resolution).sum()) > len(gaps):
             raise ValueError(
-                f"With p={shard.metric.p:g}, differences below {resolution:.3g} underflow float64, "
+                f"With p={data.metric.p:g}, differences below {resolution:.3g} underflow float64, "
                 "and the clusters of X lie closer than that. Rescale the data, or lower p."
             )

@@ -4,20 +4,32 @@ A row pulls its own center towards itself. Without that pull, another center may
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from gpukmeans.algorithms.merging import ward_costs
-from gpukmeans.backends.protocol import Array
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.labelings import Labeling
+from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.shard import Shard
 
 
-def propose_row_moves(shard: Shard) -> Iterator[Array]:
+def propose_row_moves(data: Dataset) -> Iterator[Array]:
     """Yield the centers after every move that would pay alone, and then after the best only."""
-    backend, centers, count = shard.backend, shard.centers, shard.n_clusters
-    labels, rows = backend.to_host(shard.labels).copy(), np.arange(shard.n_rows)
-    weights = np.ones(shard.n_rows) if shard.weights is None else backend.to_host(shard.weights)
-    totals = shard.cluster_weights(shard.labels, count)
+    question = partial(_paying_moves, data.nearest, data.cluster_weights(data.nearest))
+    rows, targets, gains = map(np.concatenate, zip(*data.crew.each(question), strict=True))
+    choices = [slice(None), gains.argmax(keepdims=True)][: len(rows)] if len(rows) else []
+    for labeling in [data.moved(rows[chosen], targets[chosen]) for chosen in choices]:
+        yield data.update(labeling).centers
+
+
+def _paying_moves(nearest: Labeling, totals: HostArray, shard: Shard) -> tuple[HostArray, ...]:
+    """Return rows, the clusters to which they would best move, and what that would gain."""
+    backend, rows = shard.backend, np.arange(shard.n_rows)
+    labels = backend.to_host(shard.labels(nearest))
+    weights = backend.to_host(shard.weighted(backend.xp.ones(shard.n_rows)))
+    centers = backend.put(nearest.centers)
     distances = backend.to_host(
         backend.distance_matrix(shard.rows, centers, np.dtype(float), False)
     )
@@ -30,9 +42,5 @@ def propose_row_moves(shard: Shard) -> Iterator[Array]:
     added[rows, labels] = np.inf
     targets = added.argmin(axis=1)
     gains = saved - added[rows, targets]
-
     movers = np.flatnonzero(gains > 0)
-    for chosen in [movers, gains.argmax(keepdims=True)][: len(movers)]:
-        moved = labels.copy()
-        moved[chosen] = targets[chosen]
-        yield shard.centering(count).update(backend.put(moved), centers).centers
+    return movers + shard.first, targets[movers], gains[movers]

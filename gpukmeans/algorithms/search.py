@@ -3,21 +3,24 @@
 Methods and effort follow the problem's size alone, never the device or the clock.
 """
 
-import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpukmeans.algorithms.batched_seeding import merged_cells, representative_sample
-from gpukmeans.algorithms.lloyd import Clustering, lloyd
-from gpukmeans.algorithms.momentum import Momentum
+from gpukmeans.algorithms.journal import Journal
+from gpukmeans.algorithms.lloyd import Clustering, Position, lloyd
+from gpukmeans.algorithms.momentum import carried_on
 from gpukmeans.algorithms.refinement import refine
 from gpukmeans.algorithms.resolution import check_resolution
 from gpukmeans.algorithms.seeding import plusplus_rows, random_rows
-from gpukmeans.backends.protocol import Array
-from gpukmeans.backends.shard import Shard
+from gpukmeans.algorithms.watching import Iteration, Watcher
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.protocol import Array, Update
 
 MOST_SMALL_WORK = 10**7  # rows · clusters · (columns + 8)
 GUESSING_WORK = 5 * 10**9  # iterations · rows · (clusters + 64) · (columns + 8)
@@ -26,83 +29,118 @@ SAMPLED_ROWS = 1024  # for each cluster
 
 @dataclass(frozen=True)
 class Search:
-    seed: Callable[[Shard, np.random.RandomState], Array]
+    seed: Callable[[Dataset, np.random.RandomState], Array]
     n_runs: int = 1
     max_iter: int = 300
     tol: float = 1e-4
     relocate: bool = True
     with_momentum: bool = True
     guessing_iter: int | None = 300  # see `refine`; None for no refinement
-    report: Callable[[str], object] | None = None
 
-    def best_run(self, shard: Shard, random_state: np.random.RandomState) -> Clustering:
-        runs = (self.run(shard, random_state) for _ in range(self.n_runs))
-        best = min(runs, key=lambda run: run.inertia)
-        check_resolution(shard, best)
+    def best_run(
+        self,
+        data: Dataset,
+        random_state: np.random.RandomState,
+        watcher: Watcher | None = None,
+        journal: Journal | None = None,
+    ) -> tuple[Clustering, list[Iteration]]:
+        """Return the run of least inertia and its iterations, and leave it assigned."""
+        watcher, journal = watcher or Watcher(), journal or Journal(data.backend)
+        best: tuple[Clustering, list[Iteration]] | None = None
+        for _ in range(self.n_runs):
+            run = _Run(self, data, watcher, journal)
+            found = run.result(random_state), run.history
+            best = min(best or found, found, key=lambda pair: pair[0].inertia)
+            if run.is_stopped:
+                break
+        assert best is not None
+        data.assign(best[0].centers)
+        check_resolution(data, best[0])
         return best
 
-    def run(self, shard: Shard, random_state: np.random.RandomState) -> Clustering:
-        report, iterations = self.report or (lambda line: None), itertools.count()
 
-        def on_iteration() -> None:
-            if self.report:
-                report(f"Iteration {next(iterations)}, inertia {float(shard.inertia())}.")
+class _Stopped(Exception):
+    """A watcher wants no more iterations."""
 
-        centers = self.seed(shard, random_state)
-        report("Initialization complete")
-        shard.restart()
-        run = plain = self._descend(shard, centers, self.max_iter, on_iteration)
-        if self.guessing_iter is not None:
-            descend = partial(self._descend, shard)
-            run = refine(shard, plain, descend, self.max_iter, self.guessing_iter)
-            report(f"Refined for {run.n_iter - plain.n_iter} iterations.")
-        outcome = "Converged" if run.converged else "Stopped by max_iter"
-        report(f"{outcome} at iteration {run.n_iter - 1}, inertia {float(run.inertia)}.")
+
+class _Run:
+    def __init__(self, search: Search, data: Dataset, watcher: Watcher, journal: Journal) -> None:
+        self.search, self.data, self.watcher, self.journal = search, data, watcher, journal
+        self.history: list[Iteration] = []
+        self.best: Clustering | None = None
+        self.is_stopped = False
+
+    def result(self, random_state: np.random.RandomState) -> Clustering:
+        search, data, watcher = self.search, self.data, self.watcher
+        watcher.begin("seeding")
+        centers = self.journal.seed(lambda: search.seed(data, random_state), random_state)
+        data.restart()
+        try:
+            watcher.begin("iterating")
+            run = self._descend(centers, search.max_iter)
+            if search.guessing_iter is not None:
+                watcher.begin("refining")
+                run = refine(data, run, self._descend, search.max_iter, search.guessing_iter)
+        except _Stopped:
+            run = Clustering(data.nearest.centers, data.inertia(), 0, False)
+            run = min(self.best or run, run, key=lambda found: found.inertia)
+            run, self.is_stopped = replace(run, n_iter=len(self.history), converged=False), True
+        watcher.end(run)
         return run
 
-    def _descend(
-        self,
-        shard: Shard,
-        centers: Array,
-        max_iter: int,
-        on_iteration: Callable[[], None] = lambda: None,
-    ) -> Clustering:
-        iterate = partial(lloyd, tol=self.tol, relocate=self.relocate, on_iteration=on_iteration)
-        if not self.with_momentum or max_iter <= 2:
-            return iterate(shard, centers, max_iter=max_iter)
+    def _descend(self, centers: Array, max_iter: int) -> Clustering:
+        if not self.search.with_momentum or max_iter <= 2:
+            return self._iterate(centers, max_iter)
         # Only plain iterations can tell that the centers have come to rest.
-        hurried = iterate(shard, centers, max_iter=max_iter - 1, leap=Momentum(shard))
-        run = iterate(shard, hurried.centers, max_iter=max_iter - hurried.n_iter)
+        hurried = self._iterate(centers, max_iter - 1, leap=partial(carried_on, self.data))
+        run = self._iterate(hurried.centers, max_iter - hurried.n_iter)
         return replace(run, n_iter=hurried.n_iter + run.n_iter)
 
+    def _iterate(self, centers: Array, max_iter: int, **options: Any) -> Clustering:
+        iterate = partial(
+            lloyd, self.data, max_iter=max_iter, tol=self.search.tol, relocate=self.search.relocate,
+            on_iteration=self._note, **options,
+        )  # fmt: skip
+        run = self.journal.descend(centers, iterate)
+        self.best = min(self.best or run, run, key=lambda found: found.inertia)
+        return run
 
-def is_large(shard: Shard) -> bool:
-    return bool(shard.n_rows * shard.n_clusters * (shard.n_features + 8) > MOST_SMALL_WORK)
+    def _note(self, update: Update, at: Position) -> None:
+        inertia = float(self.data.inertia()) if self.watcher.wants_inertia else math.nan
+        self.history.append(Iteration(len(self.history), inertia, update.n_moved, update.shift))
+        self.journal.reach(at)
+        if self.watcher.step(self.history[-1], update.centers):
+            self.data.assign(update.centers)
+            raise _Stopped
 
 
-def affordable_guessing(shard: Shard, by_distance: bool) -> int:
+def is_large(data: Dataset) -> bool:
+    return bool(data.n_rows * data.n_clusters * (data.n_features + 8) > MOST_SMALL_WORK)
+
+
+def affordable_guessing(data: Dataset, by_distance: bool) -> int:
     """Return the iterations that refinement may spend on guesses, by default."""
-    if by_distance and _sample_size(shard):  # the sample's own refinement has guessed already
+    if by_distance and _sample_size(data):  # the sample's own refinement has guessed already
         return 0
-    return GUESSING_WORK // int(shard.n_rows * (shard.n_clusters + 64) * (shard.n_features + 8))
+    return GUESSING_WORK // int(data.n_rows * (data.n_clusters + 64) * (data.n_features + 8))
 
 
-def seed_by_distance(shard: Shard, random_state: np.random.RandomState) -> Array:
+def seed_by_distance(data: Dataset, random_state: np.random.RandomState) -> Array:
     """Greedy k-means++ takes a pass for each center, so large problems draw in batches."""
-    if size := _sample_size(shard):
-        sample = representative_sample(shard, size, random_state)
+    if size := _sample_size(data):
+        sample = representative_sample(data, size, random_state)
         search = Search(merged_cells, guessing_iter=4 * affordable_guessing(sample, False))
-        return search.run(sample, random_state).centers
-    if is_large(shard):
-        return merged_cells(shard, random_state)
-    return shard.take(plusplus_rows(shard, random_state))
+        return data.backend.put(search.best_run(sample, random_state)[0].centers)
+    if is_large(data):
+        return merged_cells(data, random_state)
+    return data.take(plusplus_rows(data, random_state))
 
 
-def seed_at_random(shard: Shard, random_state: np.random.RandomState) -> Array:
-    return shard.take(random_rows(shard, random_state))
+def seed_at_random(data: Dataset, random_state: np.random.RandomState) -> Array:
+    return data.take(random_rows(data, random_state))
 
 
-def _sample_size(shard: Shard) -> int:
+def _sample_size(data: Dataset) -> int:
     """Return the rows of the sample whose fit gives the starting centers, or 0 for none."""
-    size = SAMPLED_ROWS * max(shard.n_clusters, 16)
-    return size if shard.n_rows >= 4 * size else 0
+    size = SAMPLED_ROWS * max(data.n_clusters, 16)
+    return size if data.n_rows >= 8 * size else 0

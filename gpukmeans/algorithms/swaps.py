@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.merging import Merge, apply_merges, cheapest_merges, ranked, ward_costs
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.labelings import Sides
 from gpukmeans.backends.protocol import Array, HostArray
-from gpukmeans.backends.shard import Shard
 
 SPLIT_ITERATIONS = 2
 # Of gain over cost. Between 1 and CLEAR_PROMISE a swap pays, but hardly for its iterations.
@@ -25,14 +26,14 @@ class Swap(NamedTuple):
     is_clear: bool
 
 
-def propose_swaps(shard: Shard, may_guess: bool) -> Iterator[Array]:
-    """Yield new centers for the shard's last assignment, boldest first, until one is taken."""
-    backend, count = shard.backend, shard.n_clusters
-    centers = backend.to_host(shard.centers)
-    halves, half_weights, gains = _split_all(shard)
+def propose_swaps(data: Dataset, may_guess: bool) -> Iterator[Array]:
+    """Yield new centers for the dataset's last assignment, boldest first, until one is taken."""
+    backend, count = data.backend, data.n_clusters
+    centers = backend.to_host(data.nearest.centers)
+    halves, half_weights, gains = _split_all(data)
     weights = half_weights[0::2] + half_weights[1::2]
     ids = np.arange(count)
-    costs, targets = cheapest_merges(shard, centers, weights, ids, ids)
+    costs, targets = cheapest_merges(data, centers, weights, ids, ids)
     swaps = _pair_up(ranked(costs, ids, targets), gains)
 
     clear = [swap for swap in swaps if swap.is_clear]
@@ -45,24 +46,21 @@ def propose_swaps(shard: Shard, may_guess: bool) -> Iterator[Array]:
         apply_merges(proposal, weights.copy(), [swap.merge for swap in plan])
         for merge, split, _ in plan:
             proposal[[split, merge.source]] = halves[2 * split : 2 * split + 2]
-        yield shard.as_centers(proposal)
+        yield data.as_centers(proposal)
 
 
-def _split_all(shard: Shard) -> tuple[HostArray, HostArray, HostArray]:
+def _split_all(data: Dataset) -> tuple[HostArray, HostArray, HostArray]:
     """Cut each cluster in two. Return the halves' centers and weights, and what each cut gains."""
-    backend, xp, count = shard.backend, shard.backend.xp, shard.n_clusters
+    backend, xp, count = data.backend, data.backend.xp, data.n_clusters
     # The first cut goes through the center, across the way to the farthest row.
-    far = shard.take(shard.farthest_members())
-    halves = xp.stack([far, shard.as_centers(2 * shard.centers - far)], axis=1).reshape(
-        2 * count, -1
-    )
-    centering, first = shard.centering(2 * count), 2 * shard.labels
-    second = first + 1
+    far, nearest = data.take(data.farthest_members()), data.nearest
+    mirrored = data.as_centers(2 * nearest.centers - far)
+    halves = xp.stack([far, mirrored], axis=1).reshape(2 * count, -1)
     for _ in range(SPLIT_ITERATIONS):
-        sides = first + (shard.distances_to(halves, second) < shard.distances_to(halves, first))
-        halves = centering.update(sides, halves).centers
-    weights = shard.cluster_weights(sides, 2 * count)
-    apart = backend.to_host(shard.distances_pairwise(halves[0::2], halves[1::2]))
+        sides = Sides(halves, nearest)
+        halves = data.update(sides).centers
+    weights = data.cluster_weights(sides)
+    apart = backend.to_host(data.distances_pairwise(halves[0::2], halves[1::2]))
     return backend.to_host(halves), weights, ward_costs(apart, weights[0::2], weights[1::2])
 
 

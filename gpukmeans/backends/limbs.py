@@ -7,12 +7,13 @@ nothing, so partial sums merge exactly and a row can be taken out again.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, HostArray, Rows
+from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
 
 LIMB_BITS = 32
 DIGIT_MASK = (1 << LIMB_BITS) - 1
@@ -21,6 +22,7 @@ LOWEST_BIT = -1080
 # Enough for any float64, with room to write three digits at the top.
 ALL_LIMBS = 68
 MAX_ROWS = 2**31 - 2**16  # also leaves kernels room to count a last tile in 32 bits
+SUM_COLUMNS_STEP = 8  # kernels read and write whole vectors of sums
 
 # The layout of a float64
 MAGNITUDE_BITS = (1 << 63) - 1
@@ -42,9 +44,35 @@ def limb_span(smallest: float, largest: float, precision: int = 53) -> range:
 def sum_span(rows: Rows, weights: Rows | None) -> range:
     """Return the limbs that the sums of w·x and of w need."""
     smallest, largest = min(rows.smallest, 1.0), max(rows.largest, 1.0)
-    if weights is not None:
+    if weights is not None and weights.largest > 0:
         return limb_span(smallest * weights.smallest, largest * weights.largest)
     return limb_span(smallest, largest, _PRECISION.get(rows.values.dtype.name, 1))
+
+
+def empty_sums(backend: Backend, rows: Rows, weights: Array | None, n_clusters: int) -> ClusterSums:
+    (n_rows, n_features), xp = rows.values.shape, backend.xp
+    span = sum_span(rows, None if weights is None else backend.load(weights[:, None]))
+    n_columns = (n_features // SUM_COLUMNS_STEP + 1) * SUM_COLUMNS_STEP
+    limbs = backend.empty((n_clusters, len(span), n_columns), np.int64)
+    limbs.fill(0)
+    return ClusterSums(
+        limbs, span.start, xp.full(n_rows, UNASSIGNED, np.int32), xp.zeros(1, np.int64)
+    )
+
+
+def merged(a: ClusterSums, b: ClusterSums) -> ClusterSums:
+    """Add the sums of two shards, on the host. Each has the limbs that its own rows need."""
+    first = min(a.first_limb, b.first_limb)
+    count = max(part.first_limb + part.limbs.shape[1] for part in (a, b)) - first
+    limbs = np.zeros((len(a.limbs), count, a.limbs.shape[2]), np.int64)
+    for part in a, b:
+        limbs[:, part.first_limb - first :][:, : part.limbs.shape[1]] += part.limbs
+    return ClusterSums(limbs, first, None, a.moved + b.moved)
+
+
+def pooled(xp: Any, sums: ClusterSums) -> ClusterSums:
+    """Return the sums of all clusters as those of one."""
+    return replace(sums, limbs=sums.limbs.sum(axis=0, keepdims=True), moved=xp.zeros(1, np.int64))
 
 
 def split(xp: Any, values: Array, span: range) -> Iterator[tuple[int, Array]]:

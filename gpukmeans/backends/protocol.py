@@ -66,30 +66,33 @@ class Tally(NamedTuple):
         return Tally(*(array[rows] for array in self))
 
 
+class Footprint(NamedTuple):
+    """Bytes that are held between passes."""
+
+    state: int  # labels, bounds and sums
+    copy: int  # of the rows
+
+
 class Assigner(Protocol):
     """Assigns the same rows again and again, and may keep a screening copy and bounds."""
 
-    def assign(self, centers: Array) -> Array:
+    def assign(self, rows: Rows, centers: Array) -> Array:
         """Return each row's nearest center. The next call may overwrite the result."""
 
     def restart(self) -> None:
         """Expect centers that have nothing to do with the last ones."""
 
+    def footprint(self) -> Footprint: ...
 
-class Centering(Protocol):
-    """Follows the labels of the same rows, and finds each cluster's best center."""
+    def rest(self, keep_copy: bool) -> None:
+        """Hold on to no rows until the next call, and unless `keep_copy` to no copy of them."""
+
+
+class Minimizers(Protocol):
+    """Follows the labels of the same rows, and finds centers that are not means."""
 
     def update(self, labels: Array, centers: Array) -> Update:
         """Round the new centers to their dtype. A cluster without weight keeps its center."""
-
-    def restart(self) -> None:
-        """Expect labels that have nothing to do with the last ones."""
-
-    def empty_clusters(self) -> Array:
-        """Return the clusters that the last update found without weight."""
-
-    def overall(self, fallback: Array) -> Array:
-        """Return the mean of all rows, [1, d]; for cosine their mean direction, if any."""
 
 
 class Lottery(Protocol):
@@ -114,6 +117,9 @@ class Backend(Protocol):
 
     def active(self) -> AbstractContextManager[object]:
         """Return the context within which the other operations may be called."""
+
+    def free_bytes(self) -> int | None:
+        """Return the free memory of a GPU, or None for the host."""
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Allocate an array, aligned as this backend likes it."""
@@ -142,9 +148,9 @@ class Backend(Protocol):
 
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner: ...
 
-    def centering(
+    def minimizers(
         self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
-    ) -> Centering: ...
+    ) -> Minimizers: ...
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         """Move every row from the cluster where `sums` counts it to the one in `labels`."""
@@ -162,5 +168,10 @@ class Backend(Protocol):
 
     def for_each(self, work: Callable[["Backend", Any], None], items: Sequence[Any]) -> None:
         """Do independent pieces of work in any order, each on the backend that it is handed."""
+
+    def tickets_left(
+        self, rows: Rows, weights: Array | None, closest: Array, candidates: Array, rate: Array
+    ) -> Array:
+        """Return the tickets of a `Lottery` that would be left with each candidate center."""
 
     def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery: ...

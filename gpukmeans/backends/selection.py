@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import joblib
 
@@ -20,6 +21,9 @@ PLAIN_SECONDS = 0.4
 FEWEST_GPU_PRODUCTS = 1e10
 # Below that many products for each value, the CPU is done by the time the rows are uploaded.
 FEWEST_GPU_PRODUCTS_PER_VALUE = 128
+# With so many, a GPU is faster even if the rows go up again in each pass.
+FEWEST_STREAMED_CLUSTERS = 4096
+PLAIN_BYTES = 64 << 20  # a smaller max_memory leaves no room for plain NumPy's temporaries
 WORKSPACE_BYTES = 1 << 28
 
 _plain_seconds_spent = 0.0
@@ -33,28 +37,50 @@ class Job:
     n_clusters: int
     n_passes: int = 1
     metric: Metric = EUCLIDEAN
+    max_memory: int | None = None
+    whole_for: str = ""  # whatever needs all rows in one shard
+
+    @property
+    def why_whole(self) -> str:
+        return self.whole_for or ("" if self.metric.has_means else f"p={self.metric.p:g}")
+
+    @property
+    def can_split(self) -> bool:
+        return not self.why_whole
+
+    @property
+    def is_read_in_parts(self) -> bool:
+        return not hasattr(self.matrix, "nbytes")
+
+    @property
+    def n_values(self) -> int:
+        return int(self.matrix.shape[0]) * int(self.matrix.shape[1])
 
     @property
     def gpu(self) -> int | None:
         """The GPU on which the rows already are."""
-        number: int | None = getattr(self.matrix.device, "id", None)
+        number: int | None = getattr(getattr(self.matrix, "device", None), "id", None)
         return number
 
     @property
     def n_products(self) -> int:
-        return int(self.matrix.size) * self.n_clusters * self.n_passes
+        return self.n_values * self.n_clusters * self.n_passes
 
     @property
     def repays_upload(self) -> bool:
         return self.n_products >= max(
-            FEWEST_GPU_PRODUCTS, FEWEST_GPU_PRODUCTS_PER_VALUE * int(self.matrix.size)
+            FEWEST_GPU_PRODUCTS, FEWEST_GPU_PRODUCTS_PER_VALUE * self.n_values
         )
+
+    @property
+    def repays_streaming(self) -> bool:
+        return self.n_clusters >= FEWEST_STREAMED_CLUSTERS
 
     @property
     def gpu_bytes(self) -> int:
         """The most that the job allocates on a GPU. A single pass goes a chunk at a time."""
         n_rows, n_features = self.matrix.shape
-        upload = self.matrix.nbytes if self.gpu is None else 0
+        upload = self.n_values * self.matrix.dtype.itemsize if self.gpu is None else 0
         resident = upload + n_rows * (4 * n_features + 128) if self.n_passes > 1 else 0
         return int(resident + 64 * self.n_clusters * n_features + 2 * WORKSPACE_BYTES)
 
@@ -66,6 +92,16 @@ class Job:
         return float(slowdown * (self.n_passes * per_pass + 2e-9 * self.n_products))
 
 
+def device_names(device: Any) -> list[str]:
+    """Return one device, or several different ones. `select_backend` checks each name."""
+    names = list(device) if isinstance(device, list | tuple) else [device]
+    if not names or (
+        len(names) > 1 and ("auto" in names or len(set(map(str, names))) < len(names))
+    ):
+        raise ValueError(f"A list for device must name different devices; got {device!r}.")
+    return names
+
+
 def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
     match = (
         re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None
@@ -75,7 +111,7 @@ def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
     if device == "auto" and (job.gpu is not None or job.repays_upload):
         with suppress(DeviceError):
             backend = open_backend(job.gpu)
-            if backend.has_room(job.gpu_bytes):
+            if job.gpu_bytes <= backend.free_bytes() or (job.can_split and job.repays_streaming):
                 return backend
     if device in ("auto", "cpu"):
         return cpu_backend(n_threads, job)
@@ -85,7 +121,7 @@ def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
 def cpu_backend(n_threads: int | None, job: Job) -> Backend:
     global _plain_seconds_spent
     _plain_seconds_spent += job.plain_seconds
-    if _plain_seconds_spent < PLAIN_SECONDS:
+    if _plain_seconds_spent < PLAIN_SECONDS and (job.max_memory or PLAIN_BYTES) >= PLAIN_BYTES:
         return ArrayBackend()
     from gpukmeans.backends.cpu.backend import CpuBackend
 

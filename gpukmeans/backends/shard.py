@@ -1,194 +1,187 @@
-"""The unit of work: some rows on one backend, with their private state."""
+"""The unit of work: some rows on one backend, with a cache of what has been found about them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends import tickets
-from gpukmeans.backends.array.arithmetic import as_centers, canonical_distance
-from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
-from gpukmeans.backends.metrics import EUCLIDEAN, SHORTEST
+from gpukmeans.backends.labelings import Found, Labeling, Nearest
+from gpukmeans.backends.limbs import empty_sums
+from gpukmeans.backends.metrics import EUCLIDEAN, SHORTEST, Metric
 from gpukmeans.backends.protocol import (
+    UNASSIGNED,
     Array,
     Assigner,
     Backend,
-    Centering,
+    ClusterSums,
+    Footprint,
     HostArray,
-    Lottery,
+    Minimizers,
     Rows,
-    Update,
 )
 
-LARGEST_TERM = 1e250  # of a sum
+
+class Weighing(NamedTuple):
+    """For cosine, a zero row is at distance 1 from any center. It has no say, so no weight."""
+
+    weights: Array | None
+    shares: Array | None  # of a row in its center: for cosine, weight over length
+    n_zero_rows: int = 0
+    zero_weight: Fraction = Fraction()
 
 
 class Shard:
-    """Rows that are given centers, and give back labels and the centers that suit those."""
+    """`read` returns the rows, which are those from `first` on, whenever they are needed."""
 
     def __init__(
         self,
         backend: Backend,
-        rows: Rows,
+        read: Callable[[], Array],
+        span: range,
         weights: Array | None,
-        n_clusters: int,
-        center_dtype: np.dtype[Any],
+        metric: Metric,
     ) -> None:
-        self.backend, self.rows, self.metric = backend, rows, rows.metric
-        self.n_rows, self.n_features = rows.values.shape
-        self.n_clusters = n_clusters
-        self.center_dtype = center_dtype
-        self.weights = None if weights is None else backend.put(weights)
-        self.n_zero_rows, self._fixed_cost = 0, Fraction()
-        self._shares = self._weigh_directions() if self.metric.is_cosine else self.weights
+        self.backend, self.read, self.metric = backend, read, metric
+        self.first, self.n_rows = span.start, len(span)
+        self._given_weights = weights
+        self._measured: Rows | None = None
+        self._rows: Rows | None = None
+        self._weighing: Weighing | None = None
+        self._found: dict[bool, tuple[int, Found]] = {}  # the last Nearest, and the last other
+        self._assigner: Assigner | None = None
+        self._sums: ClusterSums | None = None
+        self._minimizers: Minimizers | None = None
+        self._assigned: tuple[int, int | None] = (0, None)  # the clusters and the run
+        self._summed_run: int | None = None
 
-    def restart(self) -> None:
-        """Begin a run, keeping whatever was prepared from the rows alone."""
-        self._centering.restart()
-        self._assigner.restart()
+    @property
+    def rows(self) -> Rows:
+        return self._rows or self.supply(self.read())
 
-    def assign(self, centers: Array) -> None:
-        """Label each row with its nearest center."""
-        self.centers = centers
-        self.labels = self._assigner.assign(centers)
-        self._distances: Array | None = None
+    def supply(self, values: Array) -> Rows:
+        """Take what `read` has returned. Its range is measured only the first time."""
+        if self._measured is not None:
+            self._rows = replace(self._measured, values=self.backend.put(values))
+        else:
+            self._rows = self.backend.load(values, self.metric)
+            self._measured = replace(self._rows, values=None)
+        return self._rows
 
-    def distances(self) -> Array:
-        """Return each row's distance to its center, under the last assignment. Read only."""
-        if self._distances is None:
-            self._distances = self.distances_to(self.centers, self.labels)
-        return self._distances
+    @property
+    def has_rows(self) -> bool:
+        return self._rows is not None
 
-    def distances_to(self, centers: Array, labels: Array) -> Array:
-        return self.backend.label_distances(self.rows, centers, labels)
+    @property
+    def weighing(self) -> Weighing:
+        if self._weighing is None:
+            given = self._given_weights
+            weights = None if given is None else self.backend.put(given)
+            is_cosine = self.metric.is_cosine
+            self._weighing = (
+                self._weigh_directions(weights) if is_cosine else Weighing(weights, weights)
+            )
+        return self._weighing
 
-    def distances_between(self, some: Array, others: Array) -> Array:
-        """Return the matrix of distances between two sets of centers."""
-        rows = replace(self.rows, values=some)
-        return self.backend.distance_matrix(rows, others, np.dtype(np.float64), as_roots=False)
-
-    def distances_pairwise(self, some: Array, others: Array) -> Array:
-        return canonical_distance(self.backend.xp, self.metric, some.T, others.T)
-
-    def centering(self, n_clusters: int) -> Centering:
-        """Return a way to find centers for labels other than the shard's own."""
-        return self.backend.centering(self.rows, self._shares, n_clusters, self.center_dtype)
+    @property
+    def weights(self) -> Array | None:
+        return self.weighing.weights
 
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
 
-    def cluster_weights(self, labels: Array, n_clusters: int) -> HostArray:
-        """Return each cluster's weight, rounded the same way on every device."""
+    def holds(self, rows: HostArray) -> HostArray:
+        return (self.first <= rows) & (rows < self.first + self.n_rows)
+
+    def labels(self, labeling: Labeling) -> Array:
+        """The result is read only, and the next labeling of its kind may overwrite it."""
+        return self._find(labeling).labels
+
+    def distances(self, labeling: Labeling) -> Array:
+        """Return each row's distance to the center that its label names. Read only."""
+        found = self._find(labeling)
+        if found.distances is None:
+            centers = self.backend.put(labeling.centers)
+            found.distances = self.backend.label_distances(self.rows, centers, found.labels)
+        return found.distances
+
+    def squared_gaps(self, centers: Array, labels: Array) -> Array:
+        """Return squared Euclidean distances, whatever the metric."""
+        return self.backend.label_distances(replace(self.rows, metric=EUCLIDEAN), centers, labels)
+
+    def assign(self, centers: Array, run: int | None) -> Array:
+        if self._assigner is None or self._assigned[0] != len(centers):
+            self._assigner = self.backend.assigner(self.rows, len(centers))
+        elif self._assigned[1] != run:
+            self._assigner.restart()
+        self._assigned = len(centers), run
+        return self._assigner.assign(self.rows, centers)
+
+    def sums(self, labeling: Labeling) -> ClusterSums:
+        """Return each cluster's exact sums. Within a run, only the rows that moved are read."""
+        backend, shares, count = self.backend, self.weighing.shares, len(labeling.centers)
+        labels, sums = self.labels(labeling), self._sums
+        if sums is None or labeling.run is None or len(sums.limbs) != count:
+            sums = empty_sums(backend, self.rows, shares, count)
+        elif labeling.run != self._summed_run:
+            sums.limbs.fill(0)
+            sums.labels.fill(UNASSIGNED)
+        if labeling.run is not None:
+            self._sums, self._summed_run = sums, labeling.run
+        backend.reduce(self.rows, shares, labels, sums)
+        return sums
+
+    def minimizers(self, labeling: Labeling, dtype: np.dtype[Any]) -> Minimizers:
+        """Return what finds centers that are not means. It needs all rows, so all in one shard."""
+        if labeling.run is None or labeling.run != self._summed_run or self._minimizers is None:
+            made = self.backend.minimizers(self.rows, self.weights, len(labeling.centers), dtype)
+            if labeling.run is None:
+                return made
+            self._minimizers, self._summed_run = made, labeling.run
+        return self._minimizers
+
+    def footprint(self) -> Footprint:
+        """Return the bytes that `rest` would keep."""
+        state, copy = self._assigner.footprint() if self._assigner else (0, 0)
+        arrays = [*(self._weighing or ())[:2]]
+        arrays += [self._sums.limbs, self._sums.labels] if self._sums else []
+        state += sum(array.nbytes for array in arrays if array is not None)
+        state += 4 * self.n_rows * (True in self._found)
+        if self._rows is not None and self.backend.device != "cpu":
+            copy += self._rows.values.nbytes
+        return Footprint(state, copy + 20 * self.n_rows)  # with two sets of distances, and labels
+
+    def rest(self, keep_state: bool, keep_copy: bool) -> None:
+        """Let go of memory. A GPU keeps the rows with the screening copy; the host rereads them."""
+        if not keep_copy or self.backend.device == "cpu":
+            self._rows = None
+            if self._assigner is not None:
+                self._assigner.rest(keep_copy)
+        if not keep_copy:
+            self._found.pop(False, None)
+            if True in self._found:
+                self._found[True][1].distances = None
+        if not keep_state:
+            self._found, self._assigner, self._sums, self._weighing = {}, None, None, None
+
+    def _find(self, labeling: Labeling) -> Found:
+        kind = isinstance(labeling, Nearest)
+        if kind not in self._found or self._found[kind][0] != labeling.token:
+            if kind:
+                self._found.pop(kind, None)  # its labels are about to be overwritten
+            self._found[kind] = labeling.token, labeling.evaluate(self)
+        return self._found[kind][1]
+
+    def _weigh_directions(self, weights: Array | None) -> Weighing:
         xp = self.backend.xp
-        if self.weights is None:
-            return self.backend.to_host(xp.bincount(labels, minlength=n_clusters)).astype(float)
-        return self.backend.to_host(tickets.group_totals(xp, self.weights, labels, n_clusters))
-
-    def farthest_members(self) -> Array:
-        """Return the last row of greatest weight · distance in each cluster, or else row 0."""
-        xp, costs = self.backend.xp, self.weighted(self.distances())
-        greatest, rows = xp.zeros(self.n_clusters), xp.zeros(self.n_clusters, np.int32)
-        xp.maximum.at(greatest, self.labels, costs)
-        found = xp.flatnonzero(costs == greatest[self.labels]).astype(np.int32)
-        xp.maximum.at(rows, self.labels[found], found)
-        return rows
-
-    def update(self) -> Update:
-        """Return the best center for each cluster."""
-        return self._centering.update(self.labels, self.centers)
-
-    def update_after_relocation(self) -> Update:
-        """Return the centers once the empty clusters, in order, have taken the farthest rows."""
-        xp, empty = self.backend.xp, self._centering.empty_clusters()
-        distances = self.distances()
-        if self.weights is not None:
-            distances = xp.where(self.weights == 0, -1.0, distances)
-        cut = max(self.n_rows - len(empty), 0)
-        far = xp.flatnonzero(distances >= xp.maximum(xp.partition(distances, cut)[cut], 0.0))
-        far = far[xp.argsort(-distances[far], kind="stable")[: len(empty)]]
-        labels = self.labels.copy()
-        labels[far] = empty[: len(far)].astype(np.int32)
-        return self._centering.update(labels, self.centers)
-
-    def inertia(self) -> Fraction:
-        """Return the exact weighted sum of distances under the last assignment."""
-        return self.backend.total(self.distances(), self.weights) + self._fixed_cost
-
-    def spread(self) -> float:
-        """Return the typical squared Euclidean distance from a row, or direction, to its center."""
-        if self.metric.has_means:
-            mean = float(self.inertia() - self._fixed_cost) / self.total_weight
-            return 2 * mean if self.metric.is_cosine else mean
-        # These centers can ignore an outlier, which would then swamp a mean for good.
-        xp = self.backend.xp
-        squares = self.backend.label_distances(self._euclidean_rows, self.centers, self.labels)
-        weights = xp.ones(self.n_rows) if self.weights is None else self.weights
-        held = to_tickets(xp, weights[None], int(self.n_rows).bit_length())
-        return float(weighted_medians(xp, squares[None, None], held)[0, 0])
-
-    @cached_property
-    def total_weight(self) -> float:
-        return float(self.n_rows if self.weights is None else self.backend.total(self.weights))
-
-    @cached_property
-    def mean_variance(self) -> float:
-        """The weighted variance of rows or directions, over all columns. Known after an update."""
-        middle = self._centering.overall(self.centers[:1])
-        rows = self.rows if self.metric.is_cosine else self._euclidean_rows
-        labels = self.backend.xp.zeros(self.n_rows, np.int32)
-        distances = self.backend.label_distances(rows, middle, labels)
-        cost = float(self.backend.total(distances, self.weights)) / self.total_weight
-        return (cost * (2 - cost) if self.metric.is_cosine else cost) / int(self.n_features)
-
-    def take(self, indices: Array) -> Array:
-        """Return some rows as centers."""
-        points = self.backend.take(self.rows, self.backend.put(indices))
-        return self.as_centers(points) if self.metric.is_cosine else points
-
-    def as_centers(self, points: Array) -> Array:
-        """Round any points as centers are rounded, and keep them where centers can be."""
-        xp, points = self.backend.xp, self.backend.put(points)
-        if not self.metric.is_cosine:
-            points = xp.clip(points, -self.rows.largest, self.rows.largest)
-        centers = as_centers(xp, self.metric, points, self.center_dtype)
-        if self.metric.is_cosine:
-            centers[:, 0] = xp.where(centers.any(axis=1), centers[:, 0], 1.0)
-        return centers
-
-    def lottery(self, first_center: Array) -> Lottery:
-        return self.backend.lottery(self.rows, self.weights, first_center)
-
-    @cached_property
-    def _assigner(self) -> Assigner:
-        return self.backend.assigner(self.rows, self.n_clusters)
-
-    @cached_property
-    def _centering(self) -> Centering:
-        return self.centering(self.n_clusters)
-
-    @property
-    def _euclidean_rows(self) -> Rows:
-        return replace(self.rows, metric=EUCLIDEAN)
-
-    def _weigh_directions(self) -> Array:
-        """Return weight / length. A zero row is at distance 1 from any center, so has no say."""
-        backend, xp = self.backend, self.backend.xp
-        origin, labels = xp.zeros((1, self.n_features)), xp.zeros(self.n_rows, np.int32)
-        lengths = xp.sqrt(backend.label_distances(self._euclidean_rows, origin, labels))
-        is_zero = lengths < SHORTEST
-        self.n_zero_rows = int(is_zero.sum())
-        if self.n_zero_rows:
-            self._fixed_cost = backend.total(is_zero.astype(np.float64), self.weights)
-            self.weights = xp.where(is_zero, 0.0, 1.0 if self.weights is None else self.weights)
+        origin = xp.zeros((1, self.rows.values.shape[1]))
+        lengths = xp.sqrt(self.squared_gaps(origin, xp.zeros(self.n_rows, np.int32)))
+        is_zero, zero_weight = lengths < SHORTEST, Fraction()
+        if n_zero_rows := int(is_zero.sum()):
+            zero_weight = self.backend.total(is_zero.astype(np.float64), weights)
+            weights = xp.where(is_zero, 0.0, 1.0 if weights is None else weights)
             lengths[is_zero] = 1.0
         with np.errstate(over="ignore"):
-            shares = (1.0 if self.weights is None else self.weights) / lengths
-        if not 0 < (largest := float(shares.max())) * max(self.rows.largest, 1) < LARGEST_TERM:
-            raise ValueError(
-                f"sample_weight over a row's length reaches {largest:g}; rescale either."
-                if largest
-                else "The cosine needs directions, but every row of positive weight is zero."
-            )
-        return shares
+            shares = (1.0 if weights is None else weights) / lengths
+        return Weighing(weights, shares, n_zero_rows, zero_weight)

@@ -5,7 +5,7 @@ caller works too, and comes back to Python between chunks, which lets Ctrl-C thr
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -65,3 +65,17 @@ def spread(
     for helper in helpers:
         helper.result()
     return results
+
+
+def one_ahead(reads: Sequence[Callable[[], Result] | None]) -> Iterator[Result | None]:
+    """Yield what each read returns, while the next is already under way. None stays None."""
+    pending = None
+    try:
+        for index, read in enumerate(reads):
+            result = pending.result() if pending else read() if read else None
+            following = reads[index + 1] if index + 1 < len(reads) else None
+            pending = _pool.submit(following) if following else None
+            yield result
+    finally:
+        if pending and not pending.cancel():  # its file may be about to close
+            wait([pending])

@@ -7,15 +7,14 @@ from importlib import metadata
 
 import numpy as np
 
-from gpukmeans.algorithms.lloyd import lloyd
+from gpukmeans.algorithms.lloyd import Position, lloyd
 from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import discovery, tiles
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Backend, HostArray
-from gpukmeans.backends.shard import Shard
 
 PACKAGES = re.compile(r"gpukmeans|numpy|scikit-learn|numba|triton|cupy.*", re.IGNORECASE)
 # Rows, columns, clusters and dtype: few columns, rows that stay in place, and rows that stream.
@@ -69,10 +68,10 @@ def _problems() -> Iterator[tuple[HostArray, int]]:
 
 def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
     with backend.active():
-        shard = Shard(backend, backend.load(X), None, n_clusters, output_dtype(X))
-        start = shard.take(plusplus_rows(shard, np.random.RandomState(0)))
-        run = lloyd(shard, start, max_iter=4, tol=1e-4, relocate=True)
-        arrays = (backend.to_host(array).tolist() for array in (run.labels, run.centers))
+        data = Dataset.whole(backend, X, None, n_clusters)
+        start = data.take(plusplus_rows(data, np.random.RandomState(0)))
+        run = lloyd(data, Position(start), max_iter=4, tol=1e-4, relocate=True)
+        arrays = (backend.to_host(array).tolist() for array in (data.labels(), run.centers))
         return *arrays, run.inertia, run.n_iter
 
 

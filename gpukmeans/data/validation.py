@@ -1,6 +1,7 @@
 """Turning what users pass into arrays that backends read, or into an error that names the cause."""
 
 import math
+import re
 import sys
 from numbers import Real
 from typing import Any
@@ -13,6 +14,7 @@ from gpukmeans.backends.limbs import MAX_ROWS
 from gpukmeans.backends.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
 from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
 from gpukmeans.data import tensors
+from gpukmeans.data.sources import Sliceable, is_sliceable
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
@@ -27,9 +29,26 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     X = tensors.unwrap(X)
     if not _is_readable(X):
         X = _converted(X, name, ensure_2d=True)
-    if len(X) > MAX_ROWS:
-        raise ValueError(f"{name} has {len(X):,} rows; the limit is {MAX_ROWS:,}.")
-    return X
+    return _within_limit(X, name)
+
+
+def as_source(X: Any) -> Array:
+    """Like `as_matrix`, but what can be read in parts is not read yet."""
+    if tensors.library_of(X) or not is_sliceable(X):
+        return as_matrix(X)
+    return _within_limit(Sliceable(X, as_matrix), "X")
+
+
+def as_bytes(max_memory: int | str | None) -> int | None:
+    """Return a count of bytes, from one such as "8GB" (10⁹ each) or "1.5 GiB" (2³⁰ each)."""
+    if not isinstance(max_memory, str):
+        return None if max_memory is None else int(max_memory)
+    match = re.fullmatch(
+        r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", max_memory.lower()
+    )
+    if match is None:
+        raise ValueError(f"max_memory must be bytes, or a size such as '8GB'; got {max_memory!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> HostArray | None:
@@ -81,19 +100,26 @@ def as_metric(name: object, p: object, names: tuple[str, ...]) -> Metric:
 def load_checked(
     backend: Backend, matrix: Array, metric: Metric, limit: float, name: str, first: int = 0
 ) -> Rows:
-    """Bring rows to a backend, refusing NaN, infinity and magnitudes above `limit`.
+    """Bring rows to a backend, and check them."""
+    return check_rows(backend, backend.load(matrix, metric), limit, name, first)
 
-    `first` is the number by which the user knows the first row.
-    """
-    rows = backend.load(matrix, metric)
+
+def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int) -> Rows:
+    """Refuse NaN, infinity and magnitudes above `limit`. The user knows row 0 as `first`."""
     if rows.largest <= limit:
         return rows
-    for chunk in row_chunks(len(matrix), matrix.shape[1], 1 << 20):
+    for chunk in row_chunks(*rows.values.shape, 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
             place = f"at row {first + chunk.start + row}, column {column}"
             raise ValueError(_describe(name, float(values[row, column]), place, limit))
     raise ValueError(f"{name} changed while it was being read.")
+
+
+def _within_limit(X: Array, name: str) -> Array:
+    if X.shape[0] > MAX_ROWS:
+        raise ValueError(f"{name} has {X.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    return X
 
 
 def _describe(name: str, value: float, place: str, limit: float) -> str:

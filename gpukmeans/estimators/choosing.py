@@ -1,7 +1,7 @@
 """Help with choosing the number of clusters."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +11,6 @@ from sklearn.utils import check_scalar
 
 from gpukmeans.algorithms.separation import separation_scores
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data import tensors
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.loading import loaded
 from gpukmeans.estimators.silhouette import mean_silhouette, sample_rows
@@ -67,18 +66,21 @@ def select_k(
     if not counts or counts[-1] < 2:
         raise ValueError(f"ks must hold a value of at least 2; got {counts}.")
     largest = KMeans(counts[-1], **parameters)
-    job = largest._job(X, n_fits=len(counts))
-    n_rows = len(job.matrix)
+    if largest.checkpoint is not None:
+        raise ValueError("select_k makes several fits, so it cannot take a checkpoint.")
+    job = replace(largest._job(X, n_fits=len(counts)), whole_for="select_k")
+    n_rows = job.matrix.shape[0]
     sample = sample_rows(n_rows, sample_size, largest.random_state)
 
     models, lines = {}, []
-    with loaded(job, sample_weight, largest.device, largest.n_threads) as data:
+    with loaded(job, sample_weight, largest.device, largest.n_threads) as source:
+        data = source.data
         for k in counts:
             model = models[k] = clone(largest).set_params(n_clusters=k)
-            shard = data.shard(k)
-            labels = model._fit_loaded(X, data, shard)
-            silhouette = mean_silhouette(data, tensors.to_host(labels), sample)
-            lines.append((k, model.inertia_, silhouette, *separation_scores(shard, labels)))
+            data.n_clusters = k
+            model._fit_loaded(X, source)
+            silhouette = mean_silhouette(source, data.backend.to_host(data.labels()), sample)
+            lines.append((k, model.inertia_, silhouette, *separation_scores(data)))
 
     table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
     if np.isnan(table["silhouette"]).all():

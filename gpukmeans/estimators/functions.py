@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state, check_scalar
 from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.selection import Job
-from gpukmeans.data.validation import CLUSTERING_METRICS, as_matrix, as_metric
+from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric, as_source
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.loading import loaded
 
@@ -62,15 +62,14 @@ def kmeans_plusplus(
     check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
     if n_local_trials is not None:
         check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
-    matrix = as_matrix(X)
+    matrix = as_source(X)
     if x_squared_norms is not None and len(x_squared_norms) != len(matrix):
         raise ValueError(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {len(matrix)}."
         )
     job = Job(matrix, int(n_clusters), 8, as_metric(metric, p, CLUSTERING_METRICS))
-    with loaded(job, sample_weight, device) as data:
-        shard = data.shard(job.n_clusters)
-        indices = plusplus_rows(shard, check_random_state(random_state), n_local_trials)
-        centers = data.backend.to_host(shard.take(indices)).astype(shard.center_dtype)
-        return centers, data.backend.to_host(indices)
+    with loaded(job, sample_weight, device) as source:
+        data = source.data
+        indices = plusplus_rows(data, check_random_state(random_state), n_local_trials)
+        return data.backend.to_host(data.take(indices)).astype(data.center_dtype), indices

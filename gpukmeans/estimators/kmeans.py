@@ -1,5 +1,6 @@
 """The scikit-learn face of k-means."""
 
+import os
 import warnings
 from functools import partial
 from numbers import Integral, Real
@@ -24,28 +25,38 @@ from gpukmeans.algorithms.search import (
     seed_at_random,
     seed_by_distance,
 )
-from gpukmeans.backends.array.arithmetic import as_centers
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.algorithms.watching import as_columns
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Array
-from gpukmeans.backends.selection import Job
-from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.data import tensors
+from gpukmeans.data.sources import is_dask
 from gpukmeans.data.validation import (
     CLUSTERING_METRICS,
+    as_bytes,
     as_matrix,
     as_metric,
-    load_checked,
+    as_source,
 )
+from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
 from gpukmeans.estimators.loading import Loaded, loaded
-from gpukmeans.estimators.query import Query
+from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.estimators.query import LazyQuery, Query
+from gpukmeans.estimators.starts import given_centers
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
 RANDOM_RESTARTS = 10
 SEEDERS = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class KMeans(
+    CallbackSupportMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    ClusterMixin,
+    BaseEstimator,
+):
     """Exact k-means, with the same bits on every device. A drop-in for scikit-learn's.
 
     Parameters
@@ -61,7 +72,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         A run stops when the centers' squared shift is at most `tol` times the mean variance
         and at most 100 `tol` times the inertia per unit of weight.
     verbose : int, default=0
-        Print the inertia at each iteration.
+        Show progress: one line in a terminal or notebook, and elsewhere a line for each iteration.
     random_state : int, RandomState or None, default=None
     copy_x : bool, default=True
         Has no effect: X is never changed.
@@ -74,12 +85,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     refine : "auto" or bool, default="auto"
         After Lloyd's algorithm, move centers to where they help more, keeping only improvements.
         "auto" does so unless `init` gives the centers, and guesses less on large data.
-    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+    device : "auto", "cpu", "cuda", "cuda:N" or a list of GPUs, default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
         An empty cluster takes the row that is farthest from its center, or keeps its center.
     n_threads : int or None, default=None
         CPU threads. None means the cores that this process may use.
+    max_memory : int, str such as "8GB", or None, default=None
+        The most to allocate on each device, besides the per-row arrays returned. Rows that need
+        more are streamed. None follows the memory that is free.
+    checkpoint : path or None, default=None
+        A file in which the fit records its progress, and from which a killed one resumes.
 
     Attributes
     ----------
@@ -94,7 +110,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         False if `max_iter` ended the run.
     cluster_sizes_ : ndarray of shape (n_clusters,)
         The number of rows in each cluster, whatever their weights.
-    device_ : str
+    history_ : dict of arrays
+        For each iteration of the best run: "iteration", "rows_moved", the centers' squared
+        "shift", and the "inertia", which costs a pass and so is NaN without `verbose`.
+    device_ : str or list of str
         Where the fit ran: "cpu" or "cuda:N".
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -114,9 +133,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         "metric": [StrOptions(set(CLUSTERING_METRICS))],
         "p": [Interval(Real, 1, None, closed="left")],
         "refine": [StrOptions({"auto"}), "boolean"],
-        "device": [str],
+        "device": [str, list, tuple],
         "empty_cluster": [StrOptions({"relocate", "keep"})],
         "n_threads": [None, Interval(Integral, 1, None, closed="left")],
+        "max_memory": [None, str, Interval(Real, 1, None, closed="left")],
+        "checkpoint": [None, str, os.PathLike],
     }
 
     def __init__(
@@ -134,9 +155,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         metric: str = "euclidean",
         p: float = 2,
         refine: bool | str = "auto",
-        device: str = "auto",
+        device: str | list[str] = "auto",
         empty_cluster: str = "relocate",
         n_threads: int | None = None,
+        max_memory: int | str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -153,11 +176,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.device = device
         self.empty_cluster = empty_cluster
         self.n_threads = n_threads
+        self.max_memory = max_memory
+        self.checkpoint = checkpoint
 
+    @with_callbacks
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched."""
-        with loaded(self._job(X), sample_weight, self.device, self.n_threads) as data:
-            self._fit_loaded(X, data, data.shard(int(self.n_clusters)))
+        with loaded(self._job(X), sample_weight, self.device, self.n_threads) as source:
+            self._fit_loaded(X, source)
         return self
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
@@ -182,11 +208,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X against the fitted centers."""
-        return -self._query(X).inertia(sample_weight)
+        return -float(self._query(X).inertia(sample_weight))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds only NumPy arrays, so that it opens where there is no GPU."""
-        return {name: tensors.to_host(value) for name, value in super().__getstate__().items()}
+        """A pickle holds only NumPy arrays, so that it opens where there is no GPU or cluster."""
+        state = super().__getstate__().items()
+        return {name: tensors.to_host(value) for name, value in state if not is_dask(value)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -203,82 +230,113 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
         self._validate_params()
-        metric = as_metric(self.metric, self.p, CLUSTERING_METRICS)
-        n_passes = n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES)
-        return Job(as_matrix(X), int(self.n_clusters), n_passes, metric)
-
-    def _fit_loaded(self, X: Any, data: Loaded, shard: Shard) -> Array:
-        """Set the fitted attributes, and return the labels as the backend holds them."""
-        backend = data.backend
-        best = self._search(shard, data.limit).best_run(
-            shard, check_random_state(self.random_state)
+        return Job(
+            as_source(X),
+            int(self.n_clusters),
+            n_passes=n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES),
+            metric=as_metric(self.metric, self.p, CLUSTERING_METRICS),
+            max_memory=as_bytes(self.max_memory),
+            whole_for="A callable init" if callable(self.init) else "",
         )
-        centers = backend.to_host(best.centers).astype(shard.center_dtype, order="C")
-        sizes = backend.to_host(backend.xp.bincount(best.labels, minlength=len(centers)))
-        labels = tensors.like(X, best.labels)
-        self._warn(shard, int(np.count_nonzero(sizes)))
 
-        validate_data(self, X, skip_check_array=True)
-        self.n_features_in_ = shard.n_features
-        self.cluster_centers_ = centers
-        self.labels_ = labels
-        self.inertia_ = float(best.inertia)
-        self.n_iter_ = best.n_iter
-        self.converged_ = best.converged
-        self.cluster_sizes_ = sizes
-        self.device_ = backend.device
-        self._metric = shard.metric
-        return best.labels
+    def _fit_loaded(self, X: Any, source: Loaded) -> None:
+        data = source.data
 
-    def _warn(self, shard: Shard, n_used: int) -> None:
-        warn = partial(warnings.warn, stacklevel=4)
+        def fitted(centers: Array) -> dict[str, Any]:
+            return {
+                "cluster_centers_": data.backend.to_host(centers).astype(data.center_dtype, "C"),
+                "n_features_in_": data.n_features,
+                "device_": source.device,
+                "_metric": data.metric,
+            }
+
+        journal = (
+            Checkpoint(self.checkpoint, data, self._settings()).open() if self.checkpoint else None
+        )
+        with watching(self, X, source.weights, fitted) as watcher:
+            random_state = check_random_state(self.random_state)
+            best, history = self._search(source).best_run(data, random_state, watcher, journal)
+            sizes, attributes = data.sizes(), fitted(best.centers)
+            labels = None if is_dask(X) else tensors.like(X, data.labels())
+            self._warn(data, int(np.count_nonzero(sizes)))
+
+            validate_data(self, X, skip_check_array=True)
+            vars(self).update(attributes)
+            self.labels_ = self.predict(X) if labels is None else labels
+            self.inertia_ = float(best.inertia)
+            self.n_iter_ = best.n_iter
+            self.converged_ = best.converged
+            self.cluster_sizes_ = sizes
+            self.history_ = as_columns(history)
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the parameters that the result depends on, to tell a checkpoint's fit by."""
+        settings = {
+            name: repr(getattr(self, name)) for name in ("metric", "refine", "empty_cluster")
+        }
+        settings |= {
+            name: repr(float(getattr(self, name)))
+            for name in ("n_clusters", "max_iter", "tol", "p")
+        }
+        seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
+        init = getattr(self.init, "__qualname__", self.init)
+        if not isinstance(init, str):
+            init = (
+                digest_of(tensors.to_host(as_matrix(init, "init")))
+                if self._has_given_array
+                else "callable"
+            )
+        return {**settings, "init": init, "n_init": self._count_runs(), "random_state": seed}
+
+    def _warn(self, data: Dataset, n_used: int) -> None:
+        warn = partial(warnings.warn, stacklevel=5)
         if self._has_given_array and self.n_init not in ("auto", 1):
             message = f"init is an array, so there is one run instead of n_init={self.n_init}."
             warn(message, RuntimeWarning)
-        if shard.n_zero_rows:
-            message = f"{shard.n_zero_rows} row(s) of X are zero, and so have no direction."
+        if n_zero_rows := data.metric.is_cosine and data.weights.n_zero_rows:
+            message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
             warn(f"{message} They get label 0 and distance 1.", UserWarning)
-        if n_used < shard.n_clusters and self.empty_cluster == "relocate":
+        if n_used < data.n_clusters and self.empty_cluster == "relocate":
             warn(
                 f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
-                f"({shard.n_clusters}). X may have too few distinct rows.",
+                f"({data.n_clusters}). X may have too few distinct rows.",
                 ConvergenceWarning,
             )
 
-    def _query(self, X: Any) -> Query:
+    def _query(self, X: Any) -> Query | LazyQuery:
         check_is_fitted(self)
-        matrix = as_matrix(X)
+        matrix, centers = as_source(X), self.cluster_centers_
         validate_data(self, X, skip_check_array=True, reset=False)
         # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.
         metric = getattr(self, "_metric", None) or as_metric(
             self.metric, self.p, CLUSTERING_METRICS
         )
-        query = partial(Query, X, matrix, self.cluster_centers_, metric, n_threads=self.n_threads)
+        job = Job(matrix, len(centers), metric=metric, max_memory=as_bytes(self.max_memory))
+        device = device_names(self.device)[0]
+        if is_dask(X):
+            return LazyQuery(job, centers, device, self.n_threads)
         try:
-            return query(device=self.device)
+            return Query(X, job, centers, device, self.n_threads)
         except DeviceError:
             if getattr(self, "device_", "cpu") == "cpu":
                 raise
-            return query(device="auto")  # fitted on a GPU, and loaded where that one is absent
+            # It was fitted on a GPU, and loaded where that one is absent.
+            return Query(X, job, centers, "auto", self.n_threads)
 
-    def _search(self, shard: Shard, limit: float) -> Search:
-        is_ours = isinstance(self.init, str)
-        seed = SEEDERS[self.init] if is_ours else partial(_given_centers, self.init, limit)
-        if self.refine == "auto":
-            guessing_iter = (
-                affordable_guessing(shard, self.init == "k-means++") if is_ours else None
-            )
-        else:
-            guessing_iter = int(self.max_iter) if self.refine else None
+    def _search(self, source: Loaded) -> Search:
+        is_ours, guessing_iter = isinstance(self.init, str), None
+        if self.refine == "auto" and is_ours:
+            guessing_iter = affordable_guessing(source.data, self.init == "k-means++")
+        elif self.refine != "auto" and self.refine:
+            guessing_iter = int(self.max_iter)
         return Search(
-            seed=seed,
+            seed=SEEDERS[self.init] if is_ours else partial(given_centers, self.init, source.limit),
             n_runs=self._count_runs(),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
             relocate=self.empty_cluster == "relocate",
-            with_momentum=is_ours and is_large(shard),
+            with_momentum=is_ours and is_large(source.data),
             guessing_iter=guessing_iter,
-            report=print if self.verbose else None,
         )
 
     @property
@@ -290,26 +348,3 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return 1
         default = 1 if self.init == "k-means++" else RANDOM_RESTARTS
         return default if self.n_init == "auto" else int(self.n_init)
-
-
-def _given_centers(
-    given: Any, limit: float, shard: Shard, random_state: np.random.RandomState
-) -> Array:
-    if callable(given):  # it gets a copy, which it is free to change
-        X = shard.backend.to_host(shard.rows.values).astype(shard.center_dtype, order="C")
-        given = given(X, shard.n_clusters, random_state=random_state)
-    centers = tensors.to_host(as_matrix(given, "init"))
-    wanted = {"clusters": shard.n_clusters, "features of the data": shard.n_features}
-    for length, (what, count) in zip(centers.shape, wanted.items(), strict=True):
-        if length != count:
-            raise ValueError(
-                f"The shape of the initial centers {centers.shape} does not match the number of "
-                f"{what} {count}."
-            )
-    limit = min(limit, float(np.finfo(shard.center_dtype).max))
-    load_checked(ArrayBackend(), centers, shard.metric, limit, "init")
-    centers = centers.astype(shard.center_dtype).astype(np.float64, order="C")
-    centers = as_centers(np, shard.metric, centers, shard.center_dtype)
-    if shard.metric.is_cosine and not (has_direction := centers.any(axis=1)).all():
-        raise ValueError(f"Row {has_direction.argmin()} of init is zero; cosine needs directions.")
-    return shard.backend.put(centers)

@@ -22,7 +22,15 @@ from gpukmeans.data.validation import as_weights
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 
-SHARED_WITH_KMEANS = ("n_clusters", "max_iter", "tol", "random_state", "device", "n_threads")
+SHARED_WITH_KMEANS = (
+    "n_clusters",
+    "max_iter",
+    "tol",
+    "random_state",
+    "device",
+    "n_threads",
+    "verbose",
+)
 
 
 class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, TableEstimator):
@@ -48,7 +56,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         Rows added to each category, spread over the groups as all rows are.
     n_init : int, default=10
         Runs from different starts; the one of least inertia is kept.
-    max_iter, tol, random_state, device, n_threads
+    max_iter, tol, random_state, device, n_threads, verbose
         As in `KMeans`.
 
     Attributes
@@ -69,6 +77,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         or "time".
     columns_left_out_ : dict
         For each other column "identifier", "free text", "constant", "empty" or "classes".
+    history_ : dict of arrays
+        Of the last run, as in `KMeans`.
     device_ : str
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -98,6 +108,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         random_state: int | np.random.RandomState | None = None,
         device: str = "auto",
         n_threads: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.p = p
@@ -111,6 +122,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.random_state = random_state
         self.device = device
         self.n_threads = n_threads
+        self.verbose = verbose
 
     def fit(
         self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
@@ -150,6 +162,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.n_iter_ = model.n_iter_
         self.converged_ = model.converged_
         self.cluster_sizes_ = model.cluster_sizes_
+        self.history_ = model.history_
         self.device_ = model.device_
         return self
 
@@ -271,7 +284,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if self.p == 2:
             return tallies.weighted_mean(values, weights)
         small, exponent = tallies.normalized(values)
-        model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu")
+        model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu", verbose=0)
         model.fit(small[:, None], sample_weight=weights)
         return ldexp(model.cluster_centers_[0, 0], exponent)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpukmeans.backends.protocol import Array
+from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import ALL_METRICS, as_matrix, as_metric
 from gpukmeans.estimators.query import Query
@@ -20,4 +21,5 @@ def pairwise_distances(
     chosen = as_metric(metric, p, ALL_METRICS)
     matrix = as_matrix(X)
     others, name = (matrix, "X") if Y is None else (as_matrix(Y, "Y"), "Y")
-    return Query(X, matrix, tensors.to_host(others), chosen, device, None, name).distance_matrix()
+    job = Job(matrix, len(others), metric=chosen)
+    return Query(X, job, tensors.to_host(others), device, None, name).distance_matrix()

@@ -1,21 +1,25 @@
 """Rows held against fixed centers, a chunk at a time."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import selection
+from gpukmeans.backends import memory, selection, threads
 from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
 
 CHUNK_BYTES = 1 << 27
+CENTER_BYTES = 64  # for each of their values
 
 
 class Query:
@@ -24,25 +28,23 @@ class Query:
     def __init__(
         self,
         original: Any,
-        matrix: Array,
+        job: selection.Job,
         centers: HostArray,
-        metric: Metric,
         device: str,
         n_threads: int | None,
         centers_name: str = "cluster_centers_",
     ) -> None:
-        self.original, self.matrix, self.metric = original, matrix, metric
-        self.n_rows, self.n_features = matrix.shape
+        self.original, self.job, self.matrix, self.metric = original, job, job.matrix, job.metric
+        self.n_rows, self.n_features = job.matrix.shape
         if centers.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {self.n_features} features, but {centers_name} has {centers.shape[1]}."
             )
-        self.limit = magnitude_limit(metric, self.n_features)
-        load_checked(ArrayBackend(), centers, metric, self.limit, centers_name)
+        self.limit = magnitude_limit(job.metric, self.n_features)
+        load_checked(ArrayBackend(), centers, job.metric, self.limit, centers_name)
         self.centers = centers.astype(np.float64, order="C")
-        self.dtype = np.result_type(output_dtype(matrix), output_dtype(centers))
-        self.job = selection.Job(matrix, len(centers), metric=metric)
-        self.backend = selection.select_backend(device, n_threads, self.job)
+        self.dtype = np.result_type(output_dtype(job.matrix), output_dtype(centers))
+        self.backend = selection.select_backend(device, n_threads, job)
 
     def labels(self) -> Array:
         return self._collect(lambda rows, centers: [self.backend.nearest(rows, centers)])[0]
@@ -66,7 +68,7 @@ class Query:
 
         return self._collect(compute, len(self.centers) * self.dtype.itemsize)[0]
 
-    def inertia(self, sample_weight: Any) -> float:
+    def inertia(self, sample_weight: Any) -> Fraction:
         backend, weights = self.backend, as_weights(sample_weight, self.n_rows)
         limit = magnitude_limit(self.metric, self.n_features, self.n_rows, weights)
         load_checked(ArrayBackend(), self.centers, self.metric, limit, "cluster_centers_")
@@ -77,13 +79,21 @@ class Query:
                 distances = backend.label_distances(rows, centers, backend.nearest(rows, centers))
                 chunk_weights = None if weights is None else backend.put(weights[chunk])
                 total += backend.total(distances, chunk_weights)
-        return float(total)
+        return total
 
     def _chunks(self, limit: float, result_bytes: int) -> Iterator[tuple[slice, Rows]]:
-        row_bytes = self.n_features * self.matrix.dtype.itemsize + result_bytes + 32
-        for chunk in row_chunks(self.n_rows, row_bytes, CHUNK_BYTES):
-            part = self.matrix[chunk]
-            yield chunk, load_checked(self.backend, part, self.metric, limit, "X", chunk.start)
+        job, backend = self.job, self.backend
+        fixed = memory.workspace_of(backend) + CENTER_BYTES * self.centers.size
+        # The CPU reads an array in place, and screens a little of it at a time.
+        in_place = backend.device == "cpu" and not job.is_read_in_parts
+        row_bytes = (32 if in_place else memory.needs_of(job, backend).per_row) + 2 * result_bytes
+        memory.refuse_below(fixed + row_bytes, job)
+        size = CHUNK_BYTES if job.max_memory is None else min(job.max_memory - fixed, CHUNK_BYTES)
+        chunks = list(row_chunks(self.n_rows, row_bytes, size))
+        reads = [partial(operator.getitem, self.matrix, chunk) for chunk in chunks]
+        parts = threads.one_ahead(reads) if job.is_read_in_parts else (read() for read in reads)
+        for chunk, part in zip(chunks, parts, strict=True):
+            yield chunk, load_checked(backend, part, self.metric, limit, "X", chunk.start)
 
     def _collect(
         self, compute: Callable[[Rows, Array], list[Array]], result_bytes: int = 0
@@ -103,3 +113,54 @@ class Query:
                 for result, part in zip(results, parts, strict=True):
                     result[chunk] = part
             return [tensors.like(self.original, result) for result in results]
+
+
+class LazyQuery:
+    """A query of a Dask array. Each block gets a `Query` of its own, when it is computed."""
+
+    def __init__(
+        self, job: selection.Job, centers: HostArray, device: str, n_threads: int | None
+    ) -> None:
+        self.matrix, self.n_clusters = job.matrix, len(centers)
+        self.dtype = np.result_type(output_dtype(job.matrix), output_dtype(centers))
+        self.query = partial(
+            _block_query, replace(job, matrix=None), centers, device, n_threads or 1
+        )
+
+    def labels(self) -> Any:
+        return self._map(Query.labels, np.empty(0, np.int32))
+
+    def labels_and_distances(self) -> tuple[Any, Any]:
+        like = np.empty((0, 2))
+        both = self._map(
+            lambda query: np.column_stack(
+                [*map(tensors.to_host, query.labels_and_distances())]
+            ).astype(float),
+            like,
+        )
+        return both[:, 0].astype(np.int32), both[:, 1].astype(self.dtype)
+
+    def distance_matrix(self) -> Any:
+        return self._map(Query.distance_matrix, np.empty((0, self.n_clusters), self.dtype))
+
+    def inertia(self, sample_weight: Any) -> Fraction:
+        import dask
+
+        weights, query, parts = as_weights(sample_weight, len(self.matrix)), self.query, []
+        blocks = self.matrix.as_dask()
+        spans = itertools.pairwise([0, *itertools.accumulate(blocks.chunks[0])])
+        for block, (start, stop) in zip(blocks.to_delayed()[:, 0], spans, strict=True):
+            some = None if weights is None else weights[start:stop]
+            if stop > start and (some is None or some.any()):
+                parts.append(dask.delayed(lambda X, w: query(X).inertia(w))(block, some))
+        return sum(dask.compute(*parts), Fraction())
+
+    def _map(self, method: Callable[[Query], Array], like: HostArray) -> Any:
+        query = self.query
+        return self.matrix.map_blocks(lambda block: tensors.to_host(method(query(block))), like)
+
+
+def _block_query(
+    job: selection.Job, centers: HostArray, device: str, n_threads: int, block: Array
+) -> Query:
+    return Query(block, replace(job, matrix=block), centers, device, n_threads)

@@ -32,9 +32,11 @@ def silhouette_samples(
     and `p` are those of `pairwise_distances`.
     """
     matrix = as_matrix(X)
-    job = Job(matrix, len(matrix), metric=as_metric(metric, p, ALL_METRICS))
-    with loaded(job, sample_weight, device) as data:
-        found = _checked(data, _as_labels(labels, len(matrix)), np.arange(len(matrix)))
+    job = Job(
+        matrix, len(matrix), metric=as_metric(metric, p, ALL_METRICS), whole_for="The silhouette"
+    )
+    with loaded(job, sample_weight, device) as source:
+        found = _checked(source, _as_labels(labels, len(matrix)), np.arange(len(matrix)))
         return tensors.like(X, found.astype(output_dtype(matrix)))
 
 
@@ -53,10 +55,13 @@ def silhouette_score(
     matrix = as_matrix(X)
     sample = sample_rows(len(matrix), sample_size, random_state)
     job = Job(
-        matrix, max(len(sample) ** 2 // len(matrix), 1), metric=as_metric(metric, p, ALL_METRICS)
+        matrix,
+        max(len(sample) ** 2 // len(matrix), 1),
+        metric=as_metric(metric, p, ALL_METRICS),
+        whole_for="The silhouette",
     )
-    with loaded(job, sample_weight, device) as data:
-        return _mean(data, _checked(data, _as_labels(labels, len(matrix)), sample), sample)
+    with loaded(job, sample_weight, device) as source:
+        return _mean(source, _checked(source, _as_labels(labels, len(matrix)), sample), sample)
 
 
 def sample_rows(n_rows: int, sample_size: int | None, random_state: Any) -> HostArray:
@@ -68,23 +73,23 @@ def sample_rows(n_rows: int, sample_size: int | None, random_state: Any) -> Host
     return np.sort(check_random_state(random_state).permutation(n_rows)[:sample_size])
 
 
-def mean_silhouette(data: Loaded, labels: HostArray, sample: HostArray) -> float:
+def mean_silhouette(source: Loaded, labels: HostArray, sample: HostArray) -> float:
     """Return NaN where the sample's clusters are too few or too many."""
-    found = _silhouettes(data, labels, sample)
-    return math.nan if isinstance(found, int) else _mean(data, found, sample)
+    found = _silhouettes(source, labels, sample)
+    return math.nan if isinstance(found, int) else _mean(source, found, sample)
 
 
-def _silhouettes(data: Loaded, labels: HostArray, sample: HostArray) -> HostArray | int:
+def _silhouettes(source: Loaded, labels: HostArray, sample: HostArray) -> HostArray | int:
     """Return the silhouettes, or else the number of clusters for which there are none."""
-    codes, weights = np.unique(labels[sample], return_inverse=True)[1], _weights(data, sample)
+    codes, weights = np.unique(labels[sample], return_inverse=True)[1], _weights(source, sample)
     n_clusters = len(np.unique(codes[weights > 0]))
     if not 1 < n_clusters < len(sample):
         return n_clusters
-    return silhouettes(data.backend, data.rows, sample, codes, weights)
+    return silhouettes(source.data.backend, source.data.only_shard.rows, sample, codes, weights)
 
 
-def _checked(data: Loaded, labels: HostArray, sample: HostArray) -> HostArray:
-    found = _silhouettes(data, labels, sample)
+def _checked(source: Loaded, labels: HostArray, sample: HostArray) -> HostArray:
+    found = _silhouettes(source, labels, sample)
     if isinstance(found, int):
         raise ValueError(
             f"Number of labels is {found}. Valid values are 2 to n_samples - 1 (inclusive)."
@@ -92,12 +97,12 @@ def _checked(data: Loaded, labels: HostArray, sample: HostArray) -> HostArray:
     return found
 
 
-def _weights(data: Loaded, sample: HostArray) -> HostArray:
-    return np.ones(len(sample)) if data.weights is None else data.weights[sample]
+def _weights(source: Loaded, sample: HostArray) -> HostArray:
+    return np.ones(len(sample)) if source.weights is None else source.weights[sample]
 
 
-def _mean(data: Loaded, values: HostArray, sample: HostArray) -> float:
-    weights = _weights(data, sample)
+def _mean(source: Loaded, values: HostArray, sample: HostArray) -> float:
+    weights = _weights(source, sample)
     return math.fsum((values * weights).tolist()) / math.fsum(weights.tolist())
 
 

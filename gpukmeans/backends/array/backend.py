@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import limbs
-from gpukmeans.backends.array import minimizers
 from gpukmeans.backends.array.arithmetic import (
     CANONICAL_LANES,
     canonical_distance,
@@ -20,23 +19,25 @@ from gpukmeans.backends.array.arithmetic import (
     widen,
 )
 from gpukmeans.backends.array.lottery import ArrayLottery
+from gpukmeans.backends.array.minimizers import ArrayMinimizers, pulls
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.frame import can_screen
-from gpukmeans.backends.means import Means
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
     Array,
     Assigner,
     Backend,
-    Centering,
     ClusterSums,
+    Footprint,
     HostArray,
     Lottery,
+    Minimizers,
     Rows,
     Tally,
     Update,
 )
+from gpukmeans.backends.tickets import issue
 
 
 class ArrayBackend:
@@ -49,6 +50,9 @@ class ArrayBackend:
 
     def active(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def free_bytes(self) -> int | None:
+        return None
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return self.xp.empty(shape, dtype)
@@ -107,7 +111,7 @@ class ArrayBackend:
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         if can_screen(rows.values.shape[1], n_clusters):
             return self._screening_assigner(rows, n_clusters)
-        return _StatelessAssigner(self, rows)
+        return _StatelessAssigner(self)
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         return self._try_every_center(rows, centers)
@@ -119,13 +123,12 @@ class ArrayBackend:
         return labels
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        return _StatelessAssigner(self, rows)
+        return _StatelessAssigner(self)
 
-    def centering(
+    def minimizers(
         self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
-    ) -> Centering:
-        kind = Means if rows.metric.has_means else minimizers.Minimizers
-        return kind(self, rows, weights, n_clusters, dtype)
+    ) -> Minimizers:
+        return ArrayMinimizers(self, rows, weights, n_clusters, dtype)
 
     def columns_of(self, matrix: Array, indices: Array) -> Array:
         """Return the rows that `indices` [a, b] names, as float64 [a, columns, b]."""
@@ -134,7 +137,7 @@ class ArrayBackend:
     def pulls(
         self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
     ) -> tuple[Array, Array]:
-        return minimizers.pulls(self.xp, values, tickets, lines, points, reach, q)
+        return pulls(self.xp, values, tickets, lines, points, reach, q)
 
     def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
         for item in items:
@@ -198,6 +201,15 @@ class ArrayBackend:
                 seeing.other[:] = xp.minimum(seeing.other, means)
             seeing.running[:] = 0.0 if closing[last] else sums
 
+    def tickets_left(
+        self, rows: Rows, weights: Array | None, closest: Array, candidates: Array, rate: Array
+    ) -> Array:
+        left = self.xp.zeros(len(candidates), np.int64)
+        for chunk, distances in self.distance_chunks(rows, candidates):
+            shares = self.xp.minimum(distances.T, closest[chunk])
+            left += issue(shares if weights is None else shares * weights[chunk], rate).sum(axis=1)
+        return left
+
     def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery:
         return ArrayLottery(self, rows, weights, first_center)
 
@@ -225,10 +237,15 @@ class ArrayBackend:
 @dataclass(frozen=True)
 class _StatelessAssigner:
     backend: Backend
-    rows: Rows
 
-    def assign(self, centers: Array) -> Array:
-        return self.backend.nearest(self.rows, centers)
+    def assign(self, rows: Rows, centers: Array) -> Array:
+        return self.backend.nearest(rows, centers)
 
     def restart(self) -> None:
         """There is nothing to forget."""
+
+    def footprint(self) -> Footprint:
+        return Footprint(0, 0)
+
+    def rest(self, keep_copy: bool) -> None:
+        """Nothing is held."""

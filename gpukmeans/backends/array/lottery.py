@@ -23,23 +23,17 @@ class ArrayLottery:
         self.rate = backend.xp.zeros(())
 
     def draw(self, uniforms: Array) -> Array:
-        xp, shares = self.backend.xp, self._shares(self.closest)
-        has_enough = self._tickets(self.closest).sum() >= tickets.FEWEST_TICKETS
-        self.rate = xp.where(has_enough, self.rate, tickets.ticket_rate(xp, shares))
-        return tickets.holders(xp, (shares * self.rate).astype(np.int64), uniforms)
+        xp = self.backend.xp
+        shares = self.closest if self.weights is None else self.closest * self.weights
+        has_enough = tickets.issue(shares, self.rate).sum() >= tickets.FEWEST_TICKETS
+        fresh_rate = tickets.ticket_rate(xp, shares.max(), len(shares))
+        self.rate = xp.where(has_enough, self.rate, fresh_rate)
+        return tickets.holders(xp, tickets.issue(shares, self.rate), uniforms)
 
     def accept_best(self, candidates: Array) -> Array:
-        backend, xp = self.backend, self.backend.xp
-        left = xp.zeros(len(candidates), np.int64)
-        for chunk, distances in backend.distance_chunks(self.rows, candidates):
-            left += self._tickets(xp.minimum(distances.T, self.closest[chunk]), chunk).sum(axis=1)
+        backend = self.backend
+        left = backend.tickets_left(self.rows, self.weights, self.closest, candidates, self.rate)
         best = left.argmin()
         distances = backend.label_distances(self.rows, candidates[best[None]], self.zeros)
-        self.closest = xp.minimum(self.closest, distances)
+        self.closest = backend.xp.minimum(self.closest, distances)
         return best
-
-    def _shares(self, distances: Array, chunk: slice = slice(None)) -> Array:
-        return distances if self.weights is None else distances * self.weights[chunk]
-
-    def _tickets(self, distances: Array, chunk: slice = slice(None)) -> Array:
-        return (self._shares(distances, chunk) * self.rate).astype(np.int64)

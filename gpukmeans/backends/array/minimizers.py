@@ -16,7 +16,6 @@ import numpy as np
 from gpukmeans.backends.array.arithmetic import canonical_distance, narrow, power, widen
 from gpukmeans.backends.array.roots import find_roots
 from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.means import Means
 from gpukmeans.backends.metrics import EUCLIDEAN, MANHATTAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, HostArray, Rows, Update
 
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 TICKET_BITS = 61
 
 
-class Minimizers:
-    """See `protocol.Centering`."""
+class ArrayMinimizers:
+    """See `protocol.Minimizers`."""
 
     def __init__(
         self,
@@ -41,9 +40,6 @@ class Minimizers:
         self.n_clusters = n_clusters
         self.labels = backend.xp.full(len(rows.values), UNASSIGNED, np.int32)
         self.found = backend.xp.empty((n_clusters, rows.values.shape[1]))  # for those labels
-
-    def restart(self) -> None:
-        self.labels.fill(UNASSIGNED)
 
     def update(self, labels: Array, centers: Array) -> Update:
         backend, xp = self.backend, self.backend.xp
@@ -59,10 +55,8 @@ class Minimizers:
         members = xp.flatnonzero(changed[self.labels])
         keys = self.labels[members].astype(np.min_scalar_type(self.n_clusters))
         members = members[xp.argsort(keys, kind="stable")]
-        self.sizes = backend.to_host(xp.bincount(self.labels + 1, minlength=self.n_clusters + 1))[
-            1:
-        ]
-        sizes = self.sizes * backend.to_host(changed[:-1])
+        counts = xp.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
+        sizes = backend.to_host(counts * changed[:-1])
         starts = sizes.cumsum() - sizes
 
         def work(_: object, batch: tuple[HostArray, slice]) -> None:
@@ -71,20 +65,13 @@ class Minimizers:
             places = xp.arange(int(sizes[clusters].max()))
             indices = members[backend.put(starts[clusters])[:, None] + xp.minimum(places, ends - 1)]
             values = backend.columns_of(self.rows.values[:, columns], indices)
-            found = self._minimize(values, indices, sizes[clusters], centers[ids, columns])
+            found = self._minimize(values, indices, sizes[clusters])
             self.found[ids, columns] = widen(xp, narrow(xp, found, self.dtype)) + 0.0  # not -0
 
         backend.for_each(work, list(self._batches(sizes)))
-        new = xp.where(backend.put(self.sizes)[:, None] > 0, self.found, centers)
+        new = xp.where(counts[:, None] > 0, self.found, centers)
         shifts = backend.to_host(canonical_distance(xp, EUCLIDEAN, new.T, centers.T))
-        return Update(new, math.fsum(shifts.tolist()), len(moved), int((self.sizes == 0).sum()))
-
-    def empty_clusters(self) -> Array:
-        return self.backend.put(np.flatnonzero(self.sizes == 0))
-
-    def overall(self, fallback: Array) -> Array:
-        means = Means(self.backend, self.rows, self.weights, 1, np.dtype(np.float64))
-        return means.update(self.backend.xp.zeros_like(self.labels), fallback).centers
+        return Update(new, math.fsum(shifts.tolist()), len(moved), int((counts == 0).sum()))
 
     def _batches(self, sizes: HostArray) -> Iterator[tuple[HostArray, slice]]:
         n_features, room = self.rows.values.shape[1], self.backend.chunk_size
@@ -96,7 +83,7 @@ class Minimizers:
             clusters = clusters[len(batch) :]
             yield from ((batch, columns) for columns in row_chunks(n_features, size, 4 * room))
 
-    def _minimize(self, values: Array, indices: Array, sizes: HostArray, guesses: Array) -> Array:
+    def _minimize(self, values: Array, indices: Array, sizes: HostArray) -> Array:
         backend, xp, metric = self.backend, self.backend.xp, self.rows.metric
         counts = backend.put(sizes)[:, None]
         is_member = xp.arange(indices.shape[1]) < counts
@@ -119,9 +106,7 @@ class Minimizers:
             return excess / xp.maximum(down + up, 1)
 
         precision = float(np.finfo(self.dtype).eps)
-        return find_roots(xp, imbalance, low, high, guesses.ravel(), precision).reshape(
-            guesses.shape
-        )
+        return find_roots(xp, imbalance, low, high, precision).reshape(-1, n_columns)
 
 
 def to_tickets(xp: Any, weights: Array, size_bits: Any) -> Array:

@@ -19,16 +19,15 @@ def find_roots(
     function: Callable[[Array, Array], Array],
     low: Array,
     high: Array,
-    guesses: Array,
     precision: float,
 ) -> Array:
     """`function(ids, points)` evaluates some of the functions. Each is -1 at low and 1 at high."""
     roots = low.copy()
     ids = xp.flatnonzero(low < high)
     # a is the latest point, b the other end of the bracket, and c the end that was dropped.
-    a, b, x = low[ids], high[ids], guesses[ids]
+    a, b = low[ids], high[ids]
     fa, fb = xp.full(len(ids), -1.0), xp.full(len(ids), 1.0)
-    x = xp.where((a < x) & (x < b), x, (a + b) / 2)
+    x = (a + b) / 2
     for _ in range(MOST_STEPS):
         if not len(ids):
             break

@@ -13,7 +13,7 @@ from gpukmeans.backends.cpu.reading import Reader, reader_of
 from gpukmeans.backends.cpu.target import BYTE_DOT
 from gpukmeans.backends.cpu.wide import WideScreen
 from gpukmeans.backends.frame import Frame, frame_of, sample_indices
-from gpukmeans.backends.protocol import HostArray, Rows
+from gpukmeans.backends.protocol import Footprint, HostArray, Rows
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
@@ -32,6 +32,7 @@ class Screen(Protocol):
     row_cost: float  # rough nanoseconds
     row_bytes: int
     row_multiple: int
+    copy_fields: tuple[str, ...]  # those of its rows that `encode` fills
 
     def allocate(self, n_rows: int) -> Any:
         """Return room for the screening copy, the `labels` and the bounds."""
@@ -79,21 +80,39 @@ class CpuAssigner:
 
     def __init__(self, backend: "CpuBackend", rows: Rows) -> None:
         self.backend = backend
-        self.matrix = rows.values
-        sample = backend.take(rows, sample_indices(len(self.matrix)))
+        sample = backend.take(rows, sample_indices(len(rows.values)))
         self.frame = frame_of(pad(sample), rows.metric)
         self.screen: Screen | None = None
         self.rows: Any = None
+        self.is_encoded = False
         self.previous: HostArray | None = None
 
     def restart(self) -> None:
         self.previous = None
 
-    def assign(self, centers: HostArray) -> HostArray:
-        matrix, padded = self.matrix, pad(centers)
+    def footprint(self) -> Footprint:
+        if self.screen is None or self.rows is None:
+            return Footprint(0, 0)
+        sizes = {
+            name: array.nbytes for name, array in self.rows._asdict().items() if array is not None
+        }
+        copy = sum(sizes.pop(name, 0) for name in self.screen.copy_fields)
+        return Footprint(sum(sizes.values()) + getattr(self.previous, "nbytes", 0), copy)
+
+    def rest(self, keep_copy: bool) -> None:
+        if self.screen and self.rows and not keep_copy:
+            self.rows = self.rows._replace(**dict.fromkeys(self.screen.copy_fields))
+            self.is_encoded = False
+
+    def assign(self, rows: Rows, centers: HostArray) -> HostArray:
+        matrix, padded = rows.values, pad(centers)
         screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)
-        rows = self.rows or screen.allocate(len(matrix))
-        is_encoded = rows is self.rows
+        held, is_encoded = self.rows, self.is_encoded
+        if not is_encoded:
+            fresh = screen.allocate(len(matrix))
+            copy = {name: getattr(fresh, name) for name in screen.copy_fields}
+            held = fresh if held is None else held._replace(**copy)
+            del fresh
         drifts = NO_DRIFTS
         if self.previous is None:
             screen.regroup(padded)
@@ -105,15 +124,15 @@ class CpuAssigner:
         def work(start: int, stop: int) -> float:
             reader = reader_of(matrix)
             if not is_encoded:
-                screen.encode(reader, start, stop, rows)
-            return screen.assign(reader, start, stop, rows, encoded)
+                screen.encode(reader, start, stop, held)
+            return screen.assign(reader, start, stop, held, encoded)
 
         regret = sum(self.backend.spread(work, len(matrix), screen.row_cost, screen.row_multiple))
-        self.rows, self.previous = rows, padded
+        self.rows, self.previous, self.is_encoded = held, padded, True
         if regret > len(matrix) * len(padded) / 4:
             self.screen = choose_screen(matrix.shape[1], len(padded), self.frame, allow_bytes=False)
-            self.rows = self.previous = None
-        labels: HostArray = rows.labels[: len(matrix)]
+            self.rows, self.previous, self.is_encoded = None, None, False
+        labels: HostArray = held.labels[: len(matrix)]
         return labels
 
 

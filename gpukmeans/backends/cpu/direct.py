@@ -35,6 +35,7 @@ class DirectScreen:
 
     row_multiple = 1
     row_bytes = 8
+    copy_fields: tuple[str, ...] = ()
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
         self.frame = frame

@@ -17,7 +17,7 @@ from gpukmeans.backends.cpu.distance import distance, eight_distances, pad, tran
 from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, reader_of
 from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import HostArray, Rows
-from gpukmeans.backends.tickets import FEWEST_TICKETS, ticket_rate
+from gpukmeans.backends.tickets import FEWEST_TICKETS, issue, ticket_rate
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
@@ -52,9 +52,9 @@ class CpuLottery:
     def draw(self, uniforms: HostArray) -> HostArray:
         if self.n_tickets < FEWEST_TICKETS:
             shares = self.closest * self.weights if len(self.weights) else self.closest
-            self.rate = float(ticket_rate(np, shares))
+            self.rate = float(ticket_rate(np, shares.max(), len(shares)))
             starts = np.arange(0, len(shares), BLOCK)
-            np.add.reduceat((shares * self.rate).astype(np.int64), starts, out=self.block_tickets)
+            np.add.reduceat(issue(shares, self.rate), starts, out=self.block_tickets)
             self.n_tickets = int(self.block_tickets.sum())
         rows = np.zeros(len(uniforms), np.int64)
         if self.n_tickets:

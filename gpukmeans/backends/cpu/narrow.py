@@ -55,6 +55,7 @@ class NarrowScreen:
     """See `assigner.Screen`."""
 
     row_multiple = BLOCK
+    copy_fields: tuple[str, ...] = ("strips",)
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
         self.n_features = n_features

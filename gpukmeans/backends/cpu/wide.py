@@ -39,6 +39,7 @@ class WideScreen:
     """See `assigner.Screen`."""
 
     row_multiple = 1
+    copy_fields: tuple[str, ...] = Encoded._fields
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame, as_bytes: bool) -> None:
         self.n_features = n_features

@@ -12,7 +12,7 @@ from gpukmeans.backends.cuda.kernels import decision, encoding, screens
 from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
 from gpukmeans.backends.frame import Frame
-from gpukmeans.backends.protocol import Array, HostArray, Rows
+from gpukmeans.backends.protocol import Array, Footprint, HostArray, Rows
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
@@ -54,7 +54,6 @@ class CudaAssigner:
         self, backend: "TritonBackend", rows: Rows, n_clusters: int, points: Frame
     ) -> None:
         self.backend = backend
-        self.values = rows.values
         self.n_clusters = n_clusters
         self.frame = points
         self.screens = (
@@ -68,26 +67,34 @@ class CudaAssigner:
         if self.current is not None:
             self.current.restart()
 
-    def assign(self, centers: Array) -> Array:
+    def footprint(self) -> Footprint:
+        return Footprint(0, self.current.n_bytes if self.current else 0)
+
+    def rest(self, keep_copy: bool) -> None:
+        self.current = None  # its launches hold the rows' address
+
+    def assign(self, rows: Rows, centers: Array) -> Array:
         if self.current is None:
-            while len(self.values) >= FEWEST_PROBED_ROWS and self._fails_probe(centers):
+            while len(rows.values) >= FEWEST_PROBED_ROWS and self._fails_probe(
+                rows.values, centers
+            ):
                 self.screens.pop(0)
         elif self._leaves_too_much(self.backend.status.latest):
             self.backend.status.latest.fill(0)  # it says nothing about the next screen
             self.screens.pop(0)
             self.current = None  # frees its copy before the next is made
         if self.current is None:
-            self.current = self._screened(self.values)
+            self.current = self._screened(rows.values)
         return self.current.assign(centers)
 
     def _screened(self, values: Array) -> "ScreenedRows":
         self.backend.verify(values, self.frame.metric, self.n_clusters, self.screens[0])
         return ScreenedRows(self.backend, values, self.n_clusters, self.frame, self.screens[0])
 
-    def _fails_probe(self, centers: Array) -> bool:
+    def _fails_probe(self, values: Array, centers: Array) -> bool:
         if len(self.screens) == 1:
             return False
-        sample = self.values[:: len(self.values) // PROBE_ROWS].copy(order="C")
+        sample = values[:: len(values) // PROBE_ROWS].copy(order="C")
         self.backend.status.read()
         self._screened(sample).assign(centers)
         return self._leaves_too_much(self.backend.status.read())
@@ -134,6 +141,12 @@ class ScreenedRows:
             self._prepare_powers()
         else:
             self._prepare_dots()
+
+    @property
+    def n_bytes(self) -> int:
+        passed = (*self.select.arguments, *self.score.arguments)
+        held = {id(array): array for array in passed if array is not self.matrix[0]}
+        return sum(int(array.nbytes) for array in held.values())
 
     def restart(self) -> None:
         self.slack.fill(0)

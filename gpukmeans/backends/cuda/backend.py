@@ -92,7 +92,7 @@ class TritonBackend(CupyBackend):
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         points = self.frame_of(centers, rows.metric)
-        return CudaAssigner(self, rows, len(centers), points).assign(centers)
+        return CudaAssigner(self, rows, len(centers), points).assign(rows, centers)
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         return CudaAssigner(self, rows, n_clusters, self.frame_of(rows.values, rows.metric))

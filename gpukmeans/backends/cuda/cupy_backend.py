@@ -39,17 +39,16 @@ class CupyBackend(ArrayBackend):
                 total = cupy.cuda.runtime.memGetInfo()[1]
                 raise DeviceMemoryError(
                     f"{self.device} ({self.card.name}, {total / 1e9:.1f} GB) ran out of memory. "
-                    "A fit needs X, up to 4 more bytes for each value, and 128 bytes for each row. "
-                    "Free some memory, pass X in a narrower dtype, or use device='cpu', which "
-                    "gives the same result."
+                    "Free some, set max_memory so that the rows are streamed, or use device='cpu'. "
+                    "All give the same result."
                 ) from error
             # The caller may use the results on any stream, and may free the inputs.
             cupy.cuda.get_current_stream().synchronize()
 
-    def has_room(self, n_bytes: int) -> bool:
+    def free_bytes(self) -> int:
         with cupy.cuda.Device(self.card.number):
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
-        return bool(n_bytes <= free)
+        return int(free)
 
     def put(self, array: Array, on_arrival: Callable[[Array], None] = lambda part: None) -> Array:
         """`on_arrival` is given each run of rows as soon as its transfer is queued."""

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import tiles
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import MiscompileError
 from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, Backend, HostArray
-from gpukmeans.backends.shard import Shard
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
@@ -74,20 +73,18 @@ def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, H
 def _answers(
     backend: Backend, X: HostArray, metric: Metric, start: HostArray, screen: str | None
 ) -> dict[str, Any]:
-    rows, centers = backend.load(X, metric), backend.put(start)
-    answers: dict[str, Any] = {"range": [rows.largest, rows.smallest]}
+    data = Dataset.whole(backend, X, np.arange(len(X)) % 4 / 3, len(start), metric)
+    shard, centers = data.only_shard, backend.put(start)
+    answers: dict[str, Any] = {"range": [shard.rows.largest, shard.rows.smallest]}
     if screen is None:
-        matrix = backend.distance_matrix(rows, centers, np.dtype(np.float64))
+        matrix = backend.distance_matrix(shard.rows, centers, np.dtype(np.float64))
         return answers | {"distances": backend.to_host(matrix)}
 
-    weights = np.arange(len(X)) % 4 / 3
-    shard = Shard(backend, rows, weights, len(start), output_dtype(X))
-    shard.restart()
     for turn in "first", "second":
-        shard.assign(centers)
-        answers[f"{turn} labels"] = backend.to_host(shard.labels)
-        answers[f"{turn} inertia"] = shard.inertia()
-        update = shard.update()
+        data.assign(centers)
+        answers[f"{turn} labels"] = backend.to_host(shard.labels(data.nearest))
+        answers[f"{turn} inertia"] = data.inertia()
+        update = data.update()
         centers = update.centers
         answers[f"{turn} means"] = backend.to_host(centers)
         answers[f"{turn} counts"] = [update.shift, update.n_moved, update.n_empty]

@@ -1,0 +1,246 @@
+"""All the rows of a job, over however many shards. This is what algorithms work on."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends import limbs, questions, tickets
+from gpukmeans.backends.array.arithmetic import as_centers, canonical_distance, output_dtype, widen
+from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
+from gpukmeans.backends.crews import Crew, Solo
+from gpukmeans.backends.labelings import Labeling, Moved, Nearest, Shares, new_token
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric
+from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Update
+from gpukmeans.backends.shard import Shard
+
+# Makes a dataset of some rows of another, with new weights.
+Subsetter = Callable[["Dataset", HostArray, HostArray], "Dataset"]
+
+
+class Dataset:
+    """Centers live on `backend`: that of the only shard, or else the CPU.
+
+    `matrix` is consulted for its shape and dtype alone.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        crew: Crew,
+        matrix: Any,
+        metric: Metric,
+        n_clusters: int,
+        subsetter: Subsetter | None = None,
+    ) -> None:
+        self.backend, self.crew, self.metric, self.n_clusters = backend, crew, metric, n_clusters
+        self.n_rows, self.n_features = map(int, matrix.shape)
+        self.dtype: np.dtype[Any] = matrix.dtype
+        self.center_dtype = output_dtype(matrix)
+        self.solo = crew.shard if isinstance(crew, Solo) else None
+        self._subsetter = subsetter
+        self.restart()
+
+    @classmethod
+    def whole(
+        cls,
+        backend: Backend,
+        matrix: Array,
+        weights: Array | None,
+        n_clusters: int,
+        metric: Metric = EUCLIDEAN,
+    ) -> "Dataset":
+        shard = Shard(backend, lambda: matrix, range(matrix.shape[0]), weights, metric)
+        return cls(backend, Solo(shard), matrix, metric, n_clusters)
+
+    @property
+    def only_shard(self) -> Shard:
+        """For the jobs that are always planned with all rows in one shard."""
+        assert self.solo is not None
+        return self.solo
+
+    # The steps of Lloyd's algorithm
+
+    def restart(self) -> None:
+        """Begin a run, keeping whatever was prepared from the rows alone."""
+        self.nearest = Nearest(None, run=new_token())
+
+    def assign(self, centers: Array) -> None:
+        """Label each row with its nearest center. Shards do so when they are next asked."""
+        if centers is not self.nearest.centers:
+            self.nearest = Nearest(centers, run=self.nearest.run)
+            self._cost: Fraction | None = None
+
+    def update(self, labeling: Labeling | None = None) -> Update:
+        """Return the best center for each cluster."""
+        labeling = labeling or self.nearest
+        if self.solo and not self.metric.has_means:
+            minimizers = self.solo.minimizers(labeling, self.center_dtype)
+            return minimizers.update(self.solo.labels(labeling), labeling.centers)
+        sums = self._sums(labeling)
+        if labeling.run is not None:
+            self._last_sums = sums
+        return self.backend.means(sums, labeling.centers, self.center_dtype, self.metric.is_cosine)
+
+    def update_after_relocation(self) -> Update:
+        """Return the centers once the empty clusters, in order, have taken the farthest rows."""
+        empty = np.flatnonzero(self.sizes(only_weighted=True) == 0)
+        far = self.farthest(len(empty), by_cost=False)
+        return self.update(self.moved(far, empty[: len(far)]))
+
+    def labels(self) -> Array:
+        """Return the last assignment, from shards of this process."""
+        if self.solo:
+            return self.solo.labels(self.nearest).copy()
+        labels = np.empty(self.n_rows, np.int32)
+
+        def write(shard: Shard) -> None:
+            part = shard.backend.to_host(shard.labels(self.nearest))
+            labels[shard.first : shard.first + shard.n_rows] = part
+
+        self.crew.each(write)
+        return labels
+
+    def inertia(self) -> Fraction:
+        """Return the exact weighted sum of distances under the last assignment."""
+        if self._cost is None:
+            self._cost = self.total(Shares(self.nearest))
+        return self._cost + self.weights.zero_weight
+
+    def spread(self) -> float:
+        """Return the typical squared Euclidean distance from a row, or direction, to its center."""
+        if self.solo is None or self.metric.has_means:
+            mean = float(self.inertia() - self.weights.zero_weight) / float(self.weights.total)
+            return 2 * mean if self.metric.is_cosine else mean
+        # These centers can ignore an outlier, which would then swamp a mean for good.
+        xp, shard = self.backend.xp, self.solo
+        squares = shard.squared_gaps(self.nearest.centers, shard.labels(self.nearest))
+        held = to_tickets(xp, shard.weighted(xp.ones(self.n_rows))[None], self.n_rows.bit_length())
+        return float(weighted_medians(xp, squares[None, None], held)[0, 0])
+
+    @cached_property
+    def mean_variance(self) -> float:
+        """The weighted variance of rows or directions, over all columns. Known after an update."""
+        first, is_cosine = self.nearest.centers[:1], self.metric.is_cosine
+        sums = self._last_sums if self.metric.has_means else self._sums(Labeling(first))
+        sums = limbs.pooled(self.backend.xp, sums)
+        middle = Labeling(self.backend.means(sums, first, np.dtype(np.float64), is_cosine).centers)
+        if is_cosine:
+            cost = float(self.total(Shares(middle))) / float(self.weights.total)
+            return cost * (2 - cost) / self.n_features
+        squares = self.crew.fold(partial(questions.squared_gaps, middle), operator.add)
+        return float(squares) / float(self.weights.total) / self.n_features
+
+    # Facts about the rows
+
+    @cached_property
+    def largest(self) -> float:
+        """The greatest magnitude; not finite if any value is not."""
+        return float(np.max(self.crew.each(operator.attrgetter("rows.largest"))))
+
+    @cached_property
+    def weights(self) -> questions.Weights:
+        parts = zip(*self.crew.each(questions.weights), strict=True)
+        merges: list[Callable[[Any], Any]] = [sum, max, sum, max, sum, sum]
+        return questions.Weights(*(merge(part) for merge, part in zip(merges, parts, strict=True)))
+
+    @property
+    def is_unweighted(self) -> bool:
+        return self.weights.total == self.n_rows and self.weights.largest == 1
+
+    def total(self, shares: Shares) -> Fraction:
+        found: Fraction = self.crew.fold(partial(questions.total, shares), operator.add)
+        return found
+
+    def sizes(self, labeling: Labeling | None = None, only_weighted: bool = False) -> HostArray:
+        question = partial(questions.sizes, labeling or self.nearest, only_weighted)
+        found: HostArray = self.crew.fold(question, operator.add)
+        return found
+
+    def cluster_weights(self, labeling: Labeling) -> HostArray:
+        """Return each cluster's weight, rounded the same way however the rows are split."""
+        if self.is_unweighted:
+            return self.sizes(labeling).astype(np.float64)
+        rate = float(tickets.ticket_rate(np, self.weights.largest, self.n_rows, bits=52))
+        held: HostArray = self.crew.fold(partial(questions.cluster_tickets, labeling, rate), np.add)
+        return held / rate
+
+    def farthest(self, count: int, by_cost: bool) -> HostArray:
+        """Return rows of positive weight, the farthest first; the lowest on a tie."""
+
+        def best_of(*parts: tuple[HostArray, HostArray]) -> tuple[HostArray, HostArray]:
+            values, rows = map(np.concatenate, zip(*parts, strict=True))
+            order = np.lexsort((rows, -values))[:count]
+            return values[order], rows[order]
+
+        question = partial(questions.farthest, self.nearest, max(count, 1), by_cost)
+        return best_of(self.crew.fold(question, best_of))[1]
+
+    def farthest_members(self) -> HostArray:
+        """Return the last row of greatest weight · distance in each cluster, or else row 0."""
+
+        def better(a: tuple[HostArray, ...], b: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
+            wins = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1]))
+            return np.where(wins, a[0], b[0]), np.where(wins, a[1], b[1])
+
+        rows: HostArray = self.crew.fold(partial(questions.farthest_members, self.nearest), better)[
+            1
+        ]
+        return np.maximum(rows, 0)
+
+    def moved(self, rows: HostArray, targets: HostArray) -> Moved:
+        """Return the last assignment with some rows put into other clusters."""
+        return Moved(self.nearest.centers, self.nearest, rows, targets, run=self.nearest.run)
+
+    def at(self, rows: HostArray, values_of: Callable[[Shard], Array]) -> HostArray:
+        """Return some rows' entries of an array that each shard can make."""
+        order, starts = np.argsort(rows, kind="stable"), np.array(self.crew.starts)
+        only = np.unique(starts[np.searchsorted(starts, rows, side="right") - 1]).tolist()
+        found = np.concatenate(
+            self.crew.each(partial(questions.at_rows, values_of, rows[order]), only)
+        )
+        return found if (np.diff(order) > 0).all() else found[np.argsort(order)]
+
+    def subset(self, rows: HostArray, weights: HostArray) -> "Dataset":
+        if self._subsetter is not None:
+            return self._subsetter(self, rows, weights)
+        values = self.only_shard.rows.values[self.backend.put(rows)]
+        return Dataset.whole(self.backend, values, weights, self.n_clusters, self.metric)
+
+    # Centers
+
+    def take(self, rows: Array) -> Array:
+        """Return some rows as centers."""
+        if self.solo:
+            points = self.backend.take(self.solo.rows, self.backend.put(rows))
+        else:
+            points = widen(np, self.at(rows, questions.values_of))
+        return self.as_centers(points) if self.metric.is_cosine else points
+
+    def as_centers(self, points: Array) -> Array:
+        """Round any points as centers are rounded, and keep them where centers can be."""
+        xp, points = self.backend.xp, self.backend.put(points)
+        if not self.metric.is_cosine:
+            points = xp.clip(points, -self.largest, self.largest)
+        centers = as_centers(xp, self.metric, points, self.center_dtype)
+        if self.metric.is_cosine:
+            centers[:, 0] = xp.where(centers.any(axis=1), centers[:, 0], 1.0)
+        return centers
+
+    def distances_between(self, some: Array, others: Array) -> Array:
+        """Return the matrix of distances between two sets of centers."""
+        rows = Rows(some, self.largest, 0.0, self.metric)
+        return self.backend.distance_matrix(rows, others, np.dtype(np.float64), as_roots=False)
+
+    def distances_pairwise(self, some: Array, others: Array) -> Array:
+        return canonical_distance(self.backend.xp, self.metric, some.T, others.T)
+
+    def _sums(self, labeling: Labeling) -> ClusterSums:
+        if self.solo:  # they stay on the device
+            return self.solo.sums(labeling)
+        sums: ClusterSums = self.crew.fold(partial(questions.sums, labeling), limbs.merged)
+        return replace(sums, limbs=np.require(sums.limbs, requirements=["C", "W"]))

@@ -1,0 +1,66 @@
+"""Drawing rows across shards. The tickets are those of `tickets.py`, so the rows are the same."""
+
+import operator
+from functools import partial
+
+import numpy as np
+
+from gpukmeans.backends import questions, tickets
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.labelings import Labeling, Shares
+from gpukmeans.backends.protocol import Array, HostArray, Lottery
+
+
+def draw(data: Dataset, shares: Shares, uniforms: HostArray) -> HostArray:
+    """Draw rows in proportion to their shares, with replacement; row 0 if none has any."""
+    if data.solo is None:
+        return _holders(data, shares, _rate(data, shares), uniforms)
+    backend, values = data.backend, shares.evaluate(data.solo)
+    held = tickets.issue(values, tickets.ticket_rate(backend.xp, values.max(), data.n_rows))
+    return backend.to_host(tickets.holders(backend.xp, held, backend.put(uniforms)))
+
+
+def lottery(data: Dataset, first_center: Array) -> Lottery:
+    if data.solo is None:
+        return _SplitLottery(data, first_center)
+    return data.backend.lottery(data.solo.rows, data.solo.weights, first_center)
+
+
+class _SplitLottery:
+    """See `protocol.Lottery`."""
+
+    def __init__(self, data: Dataset, first_center: Array) -> None:
+        self.data, self.closest = data, Labeling(first_center)
+        self.n_tickets = 0
+
+    def draw(self, uniforms: HostArray) -> HostArray:
+        shares = Shares(self.closest)
+        if self.n_tickets < tickets.FEWEST_TICKETS:
+            self.rate = _rate(self.data, shares)
+        return _holders(self.data, shares, self.rate, uniforms)
+
+    def accept_best(self, candidates: HostArray) -> int:
+        question = partial(questions.tickets_left, self.closest, self.rate, candidates)
+        left = self.data.crew.fold(question, operator.add)
+        best = int(left.argmin())
+        self.n_tickets = int(left[best])
+        self.closest = Labeling(np.vstack([self.closest.centers, candidates[best]]))
+        return best
+
+
+def _rate(data: Dataset, shares: Shares) -> float:
+    largest = data.crew.fold(partial(questions.largest, shares), max)
+    return float(tickets.ticket_rate(np, largest, data.n_rows))
+
+
+def _holders(data: Dataset, shares: Shares, rate: float, uniforms: HostArray) -> HostArray:
+    counts = np.array(data.crew.each(partial(questions.count_tickets, shares, rate)), np.int64)
+    ends, rows = counts.cumsum(), np.zeros(len(uniforms), np.int64)
+    if ends[-1]:
+        drawn = tickets.drawn(np, ends[-1], uniforms)
+        owners = np.searchsorted(ends, drawn, side="right")
+        local = drawn - (ends - counts)[owners]
+        wanted = {data.crew.starts[owner]: local[owners == owner] for owner in np.unique(owners)}
+        found = data.crew.each(partial(questions.holders, shares, rate, wanted), list(wanted))
+        rows[np.argsort(owners, kind="stable")] = np.concatenate(found)
+    return rows

@@ -1,0 +1,74 @@
+"""How much memory a job needs, and how much there is."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.selection import Job
+
+MB = 1 << 20
+ROW_BYTES = 200  # labels, bounds, weights, and what seeding works with
+CENTER_BYTES = 512  # for each value of the centers; seeding merges the sums of 3k clusters
+THREAD_BYTES = 3 * MB // 2
+GPU_WORKSPACE = 256 * MB
+MERGE_CELLS = 1 << 19  # of the distances between centers, at a time
+UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
+FREE_SHARE = 0.8
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Needs(NamedTuple):
+    fixed: int
+    per_row: int  # while it is being worked on
+
+    def of(self, n_rows: int) -> int:
+        return self.fixed + n_rows * self.per_row
+
+
+def needs_of(job: Job, backend: Backend) -> Needs:
+    """Return the most that a fit allocates on the backend, with a screening copy in float32."""
+    n_features, k = job.matrix.shape[1], job.n_clusters
+    fixed = CENTER_BYTES * k * (n_features + 8) + 32 * min(9 * k * k, MERGE_CELLS)
+    # Rows that are read come with the next ones, and with what the reader needs to unpack those.
+    n_copies = 3 * job.is_read_in_parts if backend.device == "cpu" else int(job.gpu is None)
+    per_row = n_features * (4 + n_copies * job.matrix.dtype.itemsize) + ROW_BYTES
+    return Needs(fixed + workspace_of(backend) * (1 if job.metric.has_means else 16), per_row)
+
+
+def workspace_of(backend: Backend) -> int:
+    return THREAD_BYTES * getattr(backend, "n_threads", 1) if backend.device == "cpu" else 4 * MB
+
+
+def budget_of(job: Job, backend: Backend, wanted: int) -> int:
+    """Return `max_memory`, or else most of what is free; no less than `wanted` if that is small."""
+    if job.max_memory is not None:
+        return job.max_memory
+    if wanted <= UNCHECKED_BYTES:
+        return wanted
+    free = backend.free_bytes()
+    return int(FREE_SHARE * (free_host_bytes() if free is None else free - GPU_WORKSPACE))
+
+
+def refuse_below(minimum: int, job: Job) -> None:
+    if job.max_memory is not None and job.max_memory < minimum:
+        raise ValueError(
+            f"max_memory is {job.max_memory:,} bytes, but this job needs at least {minimum} bytes "
+            f"({minimum / 1e6:,.1f} MB)."
+        )
+
+
+def free_host_bytes() -> int:
+    """Return what this process can still allocate, within a container's limit or its own."""
+    import psutil
+
+    process = psutil.Process()
+    used, found = process.memory_info(), [psutil.virtual_memory().available]
+    for path in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such limit
+            found.append(int(Path(path).read_text()) - (used.rss - used.shared))
+    if psutil.LINUX:
+        for kind, size in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+            limit = process.rlimit(kind)[0]
+            found += [] if limit == psutil.RLIM_INFINITY else [limit - size]
+    return int(min(found))
