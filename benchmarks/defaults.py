@@ -83,8 +83,8 @@ def race_known_sets(folder: Path) -> bool:
         seeds, cells, seconds, shares = range(20), [], [], []
         for make in partial(KMeans, device="cpu"), BKMeans:
             for _ in range(3):
-                make(len(true)).fit(X)
-            models = [make(len(true), random_state=seed) for seed in seeds]
+                make(n_clusters=len(true)).fit(X)
+            models = [make(n_clusters=len(true), random_state=seed) for seed in seeds]
             seconds.append(timed(lambda: [model.fit(X) for model in models])[0] / len(seeds))  # noqa: B023
             matrices = [cdist(model.cluster_centers_, true) for model in models]
             n_right = sum(len({*m.argmin(0)}) == len({*m.argmin(1)}) == len(true) for m in matrices)

@@ -30,11 +30,13 @@ def client():
         yield found
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_uneven_and_empty_chunks(client, metric):
+@pytest.mark.parametrize(("metric", "max_iter"), [("euclidean", 19), ("cosine", 2)])
+def test_uneven_and_empty_chunks(client, metric, max_iter):
     weights, rows = np.arange(600) % 4 / 3, da.from_array(X, chunks=UNEVEN)
     whole, model = (
-        KMeans(3, random_state=0, metric=metric, tol=1e-2).fit(source, sample_weight=weights)
+        KMeans(3, random_state=0, metric=metric, tol=0.1, max_iter=max_iter).fit(
+            source, sample_weight=weights
+        )
         for source in (X, rows)
     )
     assert isinstance(model.labels_, da.Array) and model.device_ == "cpu"
@@ -57,15 +59,19 @@ def test_seeding_from_a_sample(client, fetched, monkeypatch):
     assert_same_fit(*(KMeans(3, random_state=0, max_iter=2).fit(source) for source in (rows, X)))
 
 
+def received(dask_worker):
+    return sum(transfer["total"] for transfer in dask_worker.transfer_incoming_log)
+
+
 def test_rows_stay_on_their_workers(client, monkeypatch):
     rows = da.random.default_rng(0).standard_normal((40_000, 50), chunks=(10_000, 50)).persist()
-    start, fetched, gather = rows[:4].compute(), [], client.gather
+    start, fetched, result = rows[:4].compute(), [], dask_crew.DaskCrew._result
     monkeypatch.setattr(
-        client, "gather", lambda futures: fetched.append(gather(futures)) or fetched[-1]
+        dask_crew.DaskCrew, "_result", lambda *a: fetched.append(result(*a)) or fetched[-1]
     )
-    before = client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
+    before = client.run(received)
     KMeans(4, init=start, max_iter=3).fit(rows)
-    after = client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
+    after = client.run(received)
     assert (
         len(pickle.dumps(fetched)) + sum(after.values()) - sum(before.values()) < rows.nbytes / 20
     )

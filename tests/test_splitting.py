@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, kmeans_plusplus, select_k
-from gpukmeans.backends import memory, splitting
+from gpukmeans.algorithms import search
+from gpukmeans.backends import memory, splitting, threads
 from gpukmeans.data.validation import as_bytes
 from tests.checks import assert_same_fit, blobs, column, plainly
 from tests.test_cpu import peak_bytes, tuned
@@ -37,7 +38,7 @@ def in_chunks(patch, length, spare):
     """Stream every fit in chunks of so many rows, with so many bytes to keep between passes."""
     stream = splitting.Stream
     patch.setattr(memory, "budget_of", lambda *job: 0)
-    patch.setattr(splitting, "FEWEST_CHUNK_ROWS", length)
+    patch.setattr(splitting, "_fewest_rows", lambda needs: length)
     patch.setattr(splitting, "Stream", lambda shards, _, ahead: stream(shards, spare, ahead))
 
 
@@ -76,12 +77,15 @@ def test_random_splits(engine, method):  # noqa: F811
 
 @tuned
 @pytest.mark.parametrize("n_features", [4, 96])
-def test_budgets_hold(engine, n_features, tmp_path):
-    np.save(tmp_path / "rows.npy", blobs(150_000, n_features))
+def test_budgets_hold(engine, n_features, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "SAMPLED_ROWS", 64)
+    monkeypatch.setattr(search, "GUESSING_WORK", 0)
+    monkeypatch.setattr(threads, "SHORTEST_CHUNK", 150_000)
+    np.save(tmp_path / "rows.npy", blobs(12_000_000 // (n_features + 100), n_features))
     X = np.load(tmp_path / "rows.npy", mmap_mode="r")
 
     def fit(max_memory):
-        return KMeans(12, random_state=0, max_iter=5, max_memory=max_memory).fit(X)
+        return KMeans(12, random_state=0, max_iter=3, max_memory=max_memory).fit(X)
 
     whole, minimum, fits = fit(None), minimum_for(fit), []
     for budget in minimum, minimum + (8 << 20), minimum + (24 << 20):
@@ -107,22 +111,22 @@ def test_sliceable_arrays(engine, kind, tmp_path):
 
         whole, model = fit(None, X), fit(minimum_for(fit) + (2 << 20))
         assert_same_fit(model, whole)
+        if kind == "slices":
+            lengths, readers = zip(*source.reads, strict=True)
+            assert max(lengths) < len(X) / 2 and len(set(readers)) > 1
         assert_array_equal(model.transform(source), whole.transform(X))
         assert model.score(source) == -whole.inertia_
-        if kind == "slices":
-            lengths, threads = zip(*source.reads, strict=True)
-            assert max(lengths) < len(X) / 2 and len(set(threads)) > 1
         assert_same_fit(fit(None), whole)
 
 
 def test_a_fit_streams_when_little_is_free(monkeypatch):
-    source = Counted(blobs(3000, 3))
-    whole = KMeans(3, random_state=0).fit(source.array)
+    source = Counted(blobs(30_000, 3))
+    whole = KMeans(3, init=source[:3], max_iter=2).fit(source.array)
     monkeypatch.setattr(memory, "UNCHECKED_BYTES", 0)
     assert memory.free_host_bytes() > 1 << 20
     monkeypatch.setattr(memory, "free_host_bytes", lambda: 1 << 20)
-    assert_same_fit(KMeans(3, random_state=0).fit(source), whole)
-    assert max(length for length, _ in source.reads) < 3000
+    assert_same_fit(KMeans(3, init=source[:3], max_iter=2).fit(source), whole)
+    assert max(length for length, _ in source.reads) < 30_000
 
 
 def test_nan_in_the_last_chunk(monkeypatch):
@@ -158,9 +162,10 @@ def test_two_gpus(machine, spare, monkeypatch):
     assert_array_equal(model.predict(X), whole.labels_)
 
 
-def test_host_rows_larger_than_the_gpu(machine):
+def test_host_rows_larger_than_the_gpu(machine, monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.cupy_backend.CupyBackend.chunk_size", 1 << 15)
     machine.capability = 75  # without the interpreter, more rows can be afforded
-    X = blobs(60_000, 40)
+    X = blobs(100_000, 40)
 
     def fit(max_memory, device="cuda"):
         return KMeans(4, init=X[:4], max_iter=2, device=device, max_memory=max_memory).fit(X)

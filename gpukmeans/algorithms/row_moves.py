@@ -5,6 +5,7 @@ A row pulls its own center towards itself. Without that pull, another center may
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def propose_row_moves(data: Dataset) -> Iterator[Array]:
     """Yield the centers after every move that would pay alone, and then after the best only."""
     question = partial(_paying_moves, data.nearest, data.cluster_weights(data.nearest))
     rows, targets, gains = map(np.concatenate, zip(*data.crew.each(question), strict=True))
-    choices = [slice(None), gains.argmax(keepdims=True)][: len(rows)] if len(rows) else []
+    choices: list[Any] = [slice(None), [gains.argmax()]][: len(rows)] if len(rows) else []
     for labeling in [data.moved(rows[chosen], targets[chosen]) for chosen in choices]:
         yield data.update(labeling).centers
 

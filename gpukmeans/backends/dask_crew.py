@@ -1,10 +1,10 @@
 """Shards on the workers of a Dask cluster.
 
-Each block of the array becomes a shard where it lies. A question is a task on that shard, and
-depends on nothing else, so Dask can rebuild both when a worker is lost.
+Each block of the array becomes a shard where it lies. A question is a task pinned to that worker,
+since an idle one would otherwise steal it and fetch the rows. When a worker is lost, Dask rebuilds
+its blocks elsewhere, and the question is put again.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -19,20 +19,21 @@ from gpukmeans.backends.selection import Job
 from gpukmeans.backends.shard import Shard
 from gpukmeans.backends.splitting import Picked
 
-FAN_IN = 16  # more answers than that are combined on the workers
+PATIENCE = 1.0  # seconds until we look whether a worker is lost
+FAN_IN = 16  # answers that one task combines
 MOST_FETCHED_BYTES = 1 << 28  # a larger sample stays on the workers too
 
 
 def lay_out(
     client: Any, job: Job, weights: HostArray | None, device: str, n_threads: int | None
 ) -> Dataset:
-    """`job.matrix` is a Dask array with one block across its columns."""
+    """`job.matrix` is a `Sliceable` Dask array."""
     lead = selection.cpu_backend(n_threads, job)
 
     def subset(data: Dataset, rows: HostArray, weights: HostArray) -> Dataset:
         if len(rows) * data.n_features * data.dtype.itemsize > MOST_FETCHED_BYTES:
             return lay_out(
-                client, replace(job, matrix=job.matrix[rows]), weights, device, n_threads
+                client, replace(job, matrix=job.matrix.subset(rows)), weights, device, n_threads
             )
         return Dataset.whole(lead, Picked(data, rows)[:], weights, job.n_clusters, job.metric)
 
@@ -45,6 +46,7 @@ class _Block:
     """A shard's makings. Only they are pickled, should Dask move or spill it."""
 
     values: Array = field(repr=False)
+    convert: Callable[[Array], Array]
     first: int
     weights: HostArray | None
     metric: Metric
@@ -55,16 +57,17 @@ class _Block:
 
     @cached_property
     def shard(self) -> Shard:
-        job = Job(self.values, self.n_clusters, self.n_passes, self.metric)
+        values = self.convert(self.values)
+        job = Job(values, self.n_clusters, self.n_passes, self.metric)
         backend = selection.select_backend(self.device, self.n_threads, job)
-        span = range(self.first, self.first + len(self.values))
-        return Shard(backend, partial(_same, self.values), span, self.weights, self.metric)
+        span = range(self.first, self.first + len(values))
+        return Shard(backend, partial(_same, values), span, self.weights, self.metric)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "shard"}
 
     def __sizeof__(self) -> int:
-        return int(self.values.nbytes)
+        return int(self.values.nbytes) // 2  # Dask counts the rows already, but not their copy
 
 
 class DaskCrew:
@@ -73,42 +76,74 @@ class DaskCrew:
     def __init__(
         self, client: Any, job: Job, weights: HostArray | None, device: str, n_threads: int | None
     ) -> None:
-        self.client = client
-        starts = [0, *itertools.accumulate(job.matrix.chunks[0])]
-        spans = {i: slice(a, b) for i, (a, b) in enumerate(itertools.pairwise(starts)) if a < b}
-        blocks = job.matrix.to_delayed()[:, 0]
-        futures = client.compute([blocks[index] for index in spans])
-        n_threads = n_threads or max(sum(client.nthreads().values()) // len(spans), 1)
-        settings = job.metric, job.n_clusters, job.n_passes, device, n_threads
-        self.blocks = {
-            span.start: client.submit(
-                _Block, future, span.start, None if weights is None else weights[span], *settings,
-                pure=False,
-            )
-            for span, future in zip(spans.values(), futures, strict=True)
-        }  # fmt: skip
-        self.starts = list(self.blocks)
+        self.client, self.convert, self.weights = client, job.matrix.convert, weights
+        self.spans, blocks = zip(*job.matrix.blocks(), strict=True)
+        self.arrays = client.compute(list(blocks))
+        n_threads = n_threads or max(sum(client.nthreads().values()) // len(blocks), 1)
+        self.settings = job.metric, job.n_clusters, job.n_passes, device, n_threads
+        self.starts = [span.start for span in self.spans]
+        self.placed: dict[int, tuple[str, Any]] = {}  # each shard's worker and `_Block`
+        self._place()
 
     def each(self, question: Question, only: Sequence[int] | None = None) -> list[Any]:
-        answers: list[Any] = self.client.gather(self._ask(question, only))
+        answers: list[Any] = self._result(lambda: self._submit(list, self._ask(question, only)))
         return answers
 
     def fold(self, question: Question, combine: Callable[[Any, Any], Any]) -> Any:
-        futures = self._ask(question, None)
-        while len(futures) > FAN_IN:
-            groups = [futures[at : at + FAN_IN] for at in range(0, len(futures), FAN_IN)]
-            futures = [self.client.submit(reduce, combine, group, pure=False) for group in groups]
-        return reduce(combine, self.client.gather(futures))
+        def submit() -> Any:
+            futures = self._ask(question, None)
+            while len(futures) > 1:
+                groups = [futures[at : at + FAN_IN] for at in range(0, len(futures), FAN_IN)]
+                futures = [self._submit(reduce, combine, group) for group in groups]
+            return futures[0]
+
+        return self._result(submit)
 
     def rest(self) -> None:
         """Workers keep to their own limits."""
 
+    def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return self.client.submit(function, *arguments, pure=False, **options)
+
     def _ask(self, question: Question, only: Sequence[int] | None) -> list[Any]:
-        blocks = [self.blocks[first] for first in (self.starts if only is None else only)]
-        if len(blocks) > FAN_IN:  # the centers then go to each worker once
-            question = self.client.submit(_same, question, pure=False)
-        futures: list[Any] = self.client.map(_answer, blocks, question=question, pure=False)
-        return futures
+        placed = [self.placed[first] for first in (self.starts if only is None else only)]
+        if len(placed) > FAN_IN:  # the centers then go to each worker once
+            question = self._submit(_same, question)
+        return [self._submit(_answer, block, question, workers=[at]) for at, block in placed]
+
+    def _result(self, submit: Callable[[], Any]) -> Any:
+        future, patience = submit(), PATIENCE
+        while True:
+            try:
+                return future.result(timeout=patience)
+            except TimeoutError:
+                if future.status == "error":  # the question's own
+                    raise
+                patience *= 1.5  # a large answer may just be slow to arrive
+                if self._place():
+                    future, patience = submit(), PATIENCE
+
+    def _place(self) -> bool:
+        """Put shards without a worker where their blocks are. Return whether there were any."""
+        from distributed import wait
+
+        alive = self.client.nthreads()
+        self.placed = {first: pair for first, pair in self.placed.items() if pair[0] in alive}
+        any_lost = len(self.placed) < len(self.starts)
+        while len(self.placed) < len(self.starts):
+            wait(self.arrays)
+            holders = self.client.who_has(self.arrays)
+            for span, array in zip(self.spans, self.arrays, strict=True):
+                if array.status == "error":
+                    array.result()
+                if span.start not in self.placed and (workers := holders.get(array.key)):
+                    weights = None if self.weights is None else self.weights[span]
+                    makings = array, self.convert, span.start, weights, *self.settings
+                    self.placed[span.start] = (
+                        workers[0],
+                        self._submit(_Block, *makings, workers=workers[:1]),
+                    )
+        return any_lost
 
 
 def _answer(block: _Block, question: Question) -> Any:

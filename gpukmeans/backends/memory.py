@@ -11,7 +11,7 @@ MB = 1 << 20
 ROW_BYTES = 200  # labels, bounds, weights, and what seeding works with
 CENTER_BYTES = 512  # for each value of the centers; seeding merges the sums of 3k clusters
 THREAD_BYTES = 3 * MB // 2
-GPU_WORKSPACE = 256 * MB
+TEMPORARY_BYTES = 128  # for each value of a chunk of plain array operations
 MERGE_CELLS = 1 << 19  # of the distances between centers, at a time
 UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
 FREE_SHARE = 0.8
@@ -33,11 +33,20 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
     n_copies = 3 * job.is_read_in_parts if backend.device == "cpu" else int(job.gpu is None)
     per_row = n_features * (4 + n_copies * job.matrix.dtype.itemsize) + ROW_BYTES
-    return Needs(fixed + workspace_of(backend) * (1 if job.metric.has_means else 16), per_row)
+    return Needs(
+        fixed + workspace_of(backend) + (0 if job.metric.has_means else _medians_of(backend)),
+        per_row,
+    )
 
 
 def workspace_of(backend: Backend) -> int:
-    return THREAD_BYTES * getattr(backend, "n_threads", 1) if backend.device == "cpu" else 4 * MB
+    if backend.device == "cpu":
+        return THREAD_BYTES * backend.n_threads
+    return TEMPORARY_BYTES * backend.chunk_size
+
+
+def _medians_of(backend: Backend) -> int:
+    return 2 * TEMPORARY_BYTES * backend.chunk_size * backend.n_threads
 
 
 def budget_of(job: Job, backend: Backend, wanted: int) -> int:
@@ -47,7 +56,7 @@ def budget_of(job: Job, backend: Backend, wanted: int) -> int:
     if wanted <= UNCHECKED_BYTES:
         return wanted
     free = backend.free_bytes()
-    return int(FREE_SHARE * (free_host_bytes() if free is None else free - GPU_WORKSPACE))
+    return int(FREE_SHARE * (free_host_bytes() if free is None else free))
 
 
 def refuse_below(minimum: int, job: Job) -> None:

@@ -113,6 +113,8 @@ class Backend(Protocol):
 
     device: str
     xp: Any  # the array module
+    n_threads: int
+    chunk_size: int  # values in a temporary array
     tile_side: int  # of a square of distances that it computes well
 
     def active(self) -> AbstractContextManager[object]:

@@ -23,7 +23,7 @@ class Weights(NamedTuple):
 
 
 def weights(shard: Shard) -> Weights:
-    given, shares, *zero_rows = shard.weighing
+    given, shares, zero_rows = *shard.weighing[:2], shard.weighing[2:]
     largest_share = 1.0 if shares is None else float(shares.max())
     if given is None:
         return Weights(Fraction(shard.n_rows), 1.0, shard.n_rows, largest_share, *zero_rows)

@@ -16,8 +16,8 @@ from gpukmeans.backends.selection import Job
 from gpukmeans.backends.shard import Shard
 
 WORKING_SHARE = 4  # a quarter of the room is for the chunk at work, and the rest for what is kept
-FEWEST_CHUNK_ROWS = 256
-MOST_CHUNK_BYTES = {True: 256 << 20, False: 2 << 30}  # on the CPU, and on a GPU
+FEWEST_CHUNK_BYTES = 1 << 20  # a smaller chunk costs more to dispatch than to compute
+MOST_HOST_CHUNK_BYTES = 256 << 20
 SAMPLE_BYTES = 12  # for each row; see `batched_seeding.py`, whose sample is at most an eighth
 
 
@@ -35,7 +35,9 @@ def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dat
     held = SAMPLE_BYTES * min(n_rows, 8192 * max(job.n_clusters, 16))
     held += 0 if weights is None else 2 * weights.nbytes
     needs = memory.needs_of(job, backend)
-    memory.refuse_below(min(held + needs.of(2 * WORKING_SHARE * FEWEST_CHUNK_ROWS), wanted), job)
+    memory.refuse_below(
+        min(held + needs.of((WORKING_SHARE + 1) * _fewest_rows(needs)), wanted), job
+    )
     return _split(job, weights, backends, held, reads_ahead=job.is_read_in_parts)
 
 
@@ -49,9 +51,10 @@ def _split(
         needs, n_here = memory.needs_of(job, backend), part.stop - part.start
         wanted = held + needs.of(2 * n_here)
         room = memory.budget_of(job, backend, wanted) - held - needs.fixed
-        working = min(room // WORKING_SHARE, MOST_CHUNK_BYTES[backend.device == "cpu"])
+        working = room // WORKING_SHARE
+        working = min(working, MOST_HOST_CHUNK_BYTES) if backend.device == "cpu" else working
         length = n_here if room >= n_here * needs.per_row else working // needs.per_row
-        length = max(length, FEWEST_CHUNK_ROWS)
+        length = max(length, _fewest_rows(needs))
         shards = []
         for start in range(part.start, part.stop, length):
             span = range(start, min(start + length, part.stop))
@@ -66,6 +69,10 @@ def _split(
     lead = backends[0] if backends[0].device == "cpu" else selection.cpu_backend(None, job)
     subsetter = partial(_subset, job, backends, held + length * needs.per_row * (len(shards) > 1))
     return Dataset(lead, Streams(streams), job.matrix, job.metric, job.n_clusters, subsetter)
+
+
+def _fewest_rows(needs: memory.Needs) -> int:
+    return max(FEWEST_CHUNK_BYTES // needs.per_row, 64)
 
 
 def _subset(

@@ -1,5 +1,6 @@
 """Matrices that are read a slice of rows at a time: HDF5, Zarr, Dask and the like."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -45,8 +46,14 @@ class Sliceable:
             meta=empty,
         )
 
-    def as_dask(self) -> Any:
-        return self.map_blocks(lambda block: block, np.empty((0, self.shape[1]), self.dtype))
+    def subset(self, rows: Array) -> "Sliceable":
+        return Sliceable(self.source[rows], self.convert)
+
+    def blocks(self) -> list[tuple[slice, Any]]:
+        """Return the places of a Dask array's blocks, and the blocks: unconverted, and delayed."""
+        spans = itertools.pairwise([0, *itertools.accumulate(self.source.chunks[0])])
+        pairs = zip(spans, self.source.to_delayed(optimize_graph=False)[:, 0], strict=True)
+        return [(slice(start, stop), block) for (start, stop), block in pairs if start < stop]
 
 
 def is_sliceable(data: Any) -> bool:

@@ -108,7 +108,7 @@ def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int
     """Refuse NaN, infinity and magnitudes above `limit`. The user knows row 0 as `first`."""
     if rows.largest <= limit:
         return rows
-    for chunk in row_chunks(*rows.values.shape, 1 << 16):
+    for chunk in row_chunks(rows.values.shape[0], rows.values.shape[1], 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
             place = f"at row {first + chunk.start + row}, column {column}"

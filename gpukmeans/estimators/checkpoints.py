@@ -37,7 +37,7 @@ class Checkpoint:
         self.path, self.backend = Path(path), data.backend
         self.shape = data.n_clusters, data.n_features
         digest = data.crew.fold(_digest, operator.add) % 2**64
-        self.identity = {
+        self.identity: dict[str, Any] = {
             "format": FORMAT,
             "parameters": settings,
             "data or weights": [data.n_rows, data.n_features, data.dtype.name, digest],

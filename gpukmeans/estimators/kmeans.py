@@ -261,7 +261,7 @@ class KMeans(
             self._warn(data, int(np.count_nonzero(sizes)))
 
             validate_data(self, X, skip_check_array=True)
-            vars(self).update(attributes)
+            self.__dict__.update(attributes)
             self.labels_ = self.predict(X) if labels is None else labels
             self.inertia_ = float(best.inertia)
             self.n_iter_ = best.n_iter

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -41,8 +41,7 @@ def loaded(
     backends = [] if client else [selection.select_backend(n, n_threads, job) for n in names]
     with backends[0].active() if backends else nullcontext():
         if client:
-            blocks = replace(job, matrix=job.matrix.as_dask())
-            data = dask_crew.lay_out(client, blocks, weights, names[0], n_threads)
+            data = dask_crew.lay_out(client, job, weights, names[0], n_threads)
             used = data.crew.each(_device_of, only=[0])
         else:
             data, used = splitting.lay_out(job, weights, backends), [b.device for b in backends]

@@ -1,6 +1,5 @@
 """Rows held against fixed centers, a chunk at a time."""
 
-import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -146,13 +145,12 @@ class LazyQuery:
     def inertia(self, sample_weight: Any) -> Fraction:
         import dask
 
-        weights, query, parts = as_weights(sample_weight, len(self.matrix)), self.query, []
-        blocks = self.matrix.as_dask()
-        spans = itertools.pairwise([0, *itertools.accumulate(blocks.chunks[0])])
-        for block, (start, stop) in zip(blocks.to_delayed()[:, 0], spans, strict=True):
-            some = None if weights is None else weights[start:stop]
-            if stop > start and (some is None or some.any()):
-                parts.append(dask.delayed(lambda X, w: query(X).inertia(w))(block, some))
+        weights, parts = as_weights(sample_weight, len(self.matrix)), []
+        query, convert = self.query, self.matrix.convert
+        for rows, block in self.matrix.blocks():
+            some = None if weights is None else weights[rows]
+            if some is None or some.any():
+                parts.append(dask.delayed(lambda X, w: query(convert(X)).inertia(w))(block, some))
         return sum(dask.compute(*parts), Fraction())
 
     def _map(self, method: Callable[[Query], Array], like: HostArray) -> Any:

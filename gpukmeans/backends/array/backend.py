@@ -45,6 +45,7 @@ class ArrayBackend:
 
     device = "cpu"
     xp: Any = np
+    n_threads = 1
     tile_side = 360
     chunk_size = 1 << 17  # values in a temporary array; at most 2^21, see `_add`
 
