@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.algorithms.row_moves import propose_row_moves
@@ -10,6 +11,9 @@ from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array
 
 TRIAL_ITERATIONS = 12
+# Data without clusters offers slight gains without end. They are measured against one cluster's
+# share of the inertia, as that is about what a misplaced center costs.
+SLIGHT_GAIN, MOST_SLIGHT_GAINS = Fraction(1, 100), 4
 MOST_ROW_MOVE_CELLS = 1 << 15  # rows times clusters
 
 
@@ -29,13 +33,17 @@ def refine(
     last_trial = max_iter - max(max_iter // 4, TRIAL_ITERATIONS + 1)  # the rest is for converging
     last_guess = n_iter + guessing_iter - TRIAL_ITERATIONS
     improved = run.converged and data.n_clusters > 1
+    n_slight = 0
 
-    while improved and best.inertia > 0 and n_iter <= last_trial:
+    while improved and best.inertia > 0 and n_iter <= last_trial and n_slight < MOST_SLIGHT_GAINS:
         improved = False
         for centers in _proposals(data, best, may_guess=n_iter <= last_guess):
             trial = descend(centers, TRIAL_ITERATIONS)
             n_iter += trial.n_iter
             if improved := trial.inertia < best.inertia:
+                n_slight += (
+                    best.inertia - trial.inertia < SLIGHT_GAIN * best.inertia / data.n_clusters
+                )
                 best = trial
             if improved or n_iter > last_trial:
                 break
