@@ -41,7 +41,7 @@ def propose_swaps(data: Dataset, may_guess: bool) -> Iterator[Array]:
     if may_guess:
         plans += [swaps[:size] for size in (len(swaps) // 4, len(swaps) // 12) if size > 1]
         plans += [[swap] for swap in swaps[:SINGLE_TRIES]]
-    for plan in plans:
+    for plan in dict.fromkeys(map(tuple, plans)):
         proposal = centers.copy()
         apply_merges(proposal, weights.copy(), [swap.merge for swap in plan])
         for merge, split, _ in plan:
