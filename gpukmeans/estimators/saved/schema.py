@@ -1,0 +1,164 @@
+"""What a file holds of each estimator.
+
+The keys below, and the parameters' names, are the format: they never change. An attribute beside
+a key may. To store something new, raise VERSION, add it as optional, and keep a file of the new
+version in tests/saved. To add an estimator, add a `Layout` to LAYOUTS.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.metrics import Metric
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data.tables import LIBRARIES
+from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric
+from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.estimators.saved import tables
+from gpukmeans.estimators.saved.forms import (
+    COUNT,
+    FLAG,
+    GENERATOR,
+    NUMBER,
+    SCALAR,
+    TEXT,
+    Field,
+    Fields,
+    Form,
+    Sizes,
+    array,
+    choice,
+    mapping,
+    on_host,
+    or_none,
+    plain,
+    record,
+    require,
+    sequence,
+    size,
+)
+from gpukmeans.estimators.vdm import VDMEncoder
+
+FORMAT, VERSION = "gpukmeans model", 1
+
+
+class Layout(NamedTuple):
+    estimator: type
+    # Not those that say where or how loudly to work, such as `device`: they are the loader's own.
+    parameters: Fields
+    fitted: Fields
+    finish: Callable[[Any, Sizes], None] = lambda model, sizes: None
+
+
+def _parameters(*scalars: str, **others: Form) -> Fields:
+    """All are optional, so that a parameter which is newer than a file takes its default."""
+    forms = dict.fromkeys(scalars, SCALAR) | others
+    return {name: Field(name, form, is_optional=True) for name, form in forms.items()}
+
+
+def _scalar_or(form: Form) -> Form:
+    def is_scalar(value: Any) -> bool:
+        return value is None or np.isscalar(value)
+
+    return Form(
+        lambda value: (SCALAR if is_scalar(value) else form).write(value),
+        lambda stored, sizes: (SCALAR if is_scalar(stored) else form).read(stored, sizes),
+    )
+
+
+def _write_init(init: Any) -> HostArray:
+    if callable(init):
+        raise ValueError("a file holds no code; call set_params(init='k-means++') first")
+    return on_host(init).astype(np.float64)
+
+
+def _write_labels(labels: Any) -> HostArray:
+    values = on_host(labels)
+    return values.astype(np.min_scalar_type(values.max()))
+
+
+def _read_labels(stored: Any, sizes: Sizes) -> HostArray:
+    labels: HostArray = array("u1 u2 u4", "rows").read(stored, sizes)
+    require(labels.max() < sizes["clusters"], "labels of the clusters", int(labels.max()))
+    return labels.astype(np.int32)
+
+
+def _metric_parts(metric: Metric) -> dict[str, Any]:
+    return {"name": "cosine", "p": 2} if metric.is_cosine else {"name": "minkowski", "p": metric.p}
+
+
+_INIT = _scalar_or(Form(_write_init, array("f8", None, None).read))
+_RANDOM_STATE = _scalar_or(GENERATOR)
+_COLUMN_LIST = _scalar_or(sequence(SCALAR))
+_METRIC = record(
+    lambda name, p: as_metric(name, p, CLUSTERING_METRICS),
+    {"name": Field("name", TEXT), "p": Field("p", NUMBER)},
+    _metric_parts,
+)
+_COUNTS, _FIGURES = array("i8", None), array("f8", None, finite=False)
+
+_OUTPUT: Fields = {
+    "set_output": Field(
+        "_sklearn_output_config",
+        mapping(transform=choice("default", "pandas", "polars")),
+        is_optional=True,
+    ),
+}
+_CENTERS: Fields = {
+    "cluster_centers": Field("cluster_centers_", array("f4 f8", "clusters", "features")),
+    "metric": Field("_metric", _METRIC),
+    "n_features": Field("n_features_in_", size("features")),
+    "feature_names": Field(
+        "feature_names_in_",
+        sequence(TEXT, "features", lambda names: np.array(names, dtype=object)),
+        is_optional=True,
+    ),
+}
+_OUTCOME: Fields = {
+    "cluster_sizes": Field("cluster_sizes_", array("i8", "clusters")),
+    "labels": Field("labels_", Form(_write_labels, _read_labels), is_optional=True),
+    "inertia": Field("inertia_", NUMBER),
+    "n_iter": Field("n_iter_", COUNT),
+    "converged": Field("converged_", FLAG),
+}
+_MIXED: Fields = {
+    "encoded_centers": Field("_encoded_centers", array("f4 f8", "clusters", "coordinates")),
+    "p": Field("_fitted_p", plain(float, lambda p: 1 <= p < math.inf, "a number from 1 up")),
+    "profiles": Field("_profiles", tables.PROFILES),
+    "left_out": Field("columns_left_out_", tables.LEFT_OUT),
+    "frame_library": Field("_library", or_none(choice(*LIBRARIES))),
+}
+_CLASSES: Fields = {"classes": Field("classes_", sequence(SCALAR, "classes", np.array))}
+
+LAYOUTS = {
+    "KMeans": Layout(
+        KMeans,
+        _parameters(
+            *("n_clusters", "n_init", "max_iter", "tol", "copy_x", "algorithm"),
+            *("metric", "p", "refine", "empty_cluster"),
+            init=_INIT,
+            random_state=_RANDOM_STATE,
+        ),
+        {**_CENTERS, **_OUTCOME, **_OUTPUT},
+    ),
+    "MixedKMeans": Layout(
+        MixedKMeans,
+        _parameters(
+            *("n_clusters", "p", "standardize", "smoothing", "n_init", "max_iter", "tol"),
+            categorical=_COLUMN_LIST,
+            numeric=_COLUMN_LIST,
+            random_state=_RANDOM_STATE,
+        ),
+        {**tables.TABLE, **_MIXED, **_OUTCOME, **_OUTPUT},
+        tables.finish_mixed,
+    ),
+    "VDMEncoder": Layout(
+        VDMEncoder,
+        _parameters("smoothing", categorical=_COLUMN_LIST, numeric=_COLUMN_LIST),
+        {**tables.TABLE, **_CLASSES, **_OUTPUT},
+        tables.finish_vdm,
+    ),
+}

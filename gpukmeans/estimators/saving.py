@@ -1,0 +1,100 @@
+"""Fitted estimators to files and back, with no pickle."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tokenize import TokenError
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from gpukmeans.data.atomic import replacing
+from gpukmeans.estimators.saved.archive import Archive, write_archive
+from gpukmeans.estimators.saved.forms import COUNT, Sizes, choice, read_fields, write_fields
+from gpukmeans.estimators.saved.schema import FORMAT, LAYOUTS, VERSION
+
+MOST_BYTES = 1 << 33
+ZIP_SIGNATURE = b"PK\x03\x04"
+# What zipfile, json and NumPy's header parser raise on bytes that make no sense.
+SIGNS_OF_DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, OverflowError, SyntaxError, TokenError),
+)
+
+
+def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> None:
+    """Write a fitted estimator to a file, whose bytes do not depend on the device.
+
+    If this raises, a file that was at `path` is untouched. With `labels=False` the file leaves out
+    `labels_`, and so does not grow with the rows.
+    """
+    name = {layout.estimator: name for name, layout in LAYOUTS.items()}.get(type(model))
+    if name is None:
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(f"model must be one of gpukmeans' {', '.join(LAYOUTS)}; got {kind}.")
+    check_is_fitted(model)
+    state = {key: value for key, value in vars(model).items() if labels or key != "labels_"}
+    with _explained(f"This {name} cannot be saved", ValueError, TypeError):
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "estimator": name,
+            "parameters": write_fields(LAYOUTS[name].parameters, state),
+            "fitted": write_fields(LAYOUTS[name].fitted, state),
+        }
+        _restore(document)  # better to fail now than when the file is needed
+        with replacing(path) as draft:
+            write_archive(draft, document)
+
+
+def load(path: str | os.PathLike[str], *, max_bytes: int = MOST_BYTES) -> Any:
+    """Return the estimator that `save` wrote. Nothing in the file is run.
+
+    Raises ValueError if the file is damaged, is no saved model, is of a newer format, or is larger
+    than `max_bytes`.
+    """
+    with open(path, "rb") as file:
+        n_bytes = os.fstat(file.fileno()).st_size
+        foreign = ValueError(f"{path} is not a saved gpukmeans model.")
+        if file.read(len(ZIP_SIGNATURE)) != ZIP_SIGNATURE:
+            raise foreign
+        if n_bytes > max_bytes:
+            raise ValueError(f"{path} has {n_bytes:,} bytes; the limit is max_bytes={max_bytes:_}.")
+
+        with _explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
+            archive = Archive(file, n_bytes)
+            document = archive.description() if archive.has_description else None
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise foreign
+        version = document.get("version")
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(
+                f"{path} is of format version {version}, and this gpukmeans reads up to version "
+                f"{VERSION}. Upgrade gpukmeans."
+            )
+        with _explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
+            return _restore(archive.attach_arrays(document))
+
+
+def _restore(document: dict[str, Any]) -> Any:
+    sizes: Sizes = {}
+    COUNT.read(document.get("version"), sizes)
+    layout = LAYOUTS[choice(*LAYOUTS).read(document.get("estimator"), sizes)]
+    model = layout.estimator(**read_fields(layout.parameters, document.get("parameters"), sizes))
+    model._validate_params()
+    for attribute, value in read_fields(layout.fitted, document.get("fitted"), sizes).items():
+        setattr(model, attribute, value)
+    if hasattr(model, "device"):
+        model.device_ = "cpu"
+    layout.finish(model, sizes)
+    return model
+
+
+@contextmanager
+def _explained(summary: str, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        cause = " ".join(str(error).split()) or "it ends too soon"
+        raise ValueError(f"{summary}: {cause:.300}".removesuffix(".") + ".") from error
