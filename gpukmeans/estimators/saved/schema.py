@@ -98,7 +98,8 @@ _METRIC = record(
     {"name": Field("name", TEXT), "p": Field("p", NUMBER)},
     _metric_parts,
 )
-_COUNTS, _FIGURES = array("i8", None), array("f8", None, finite=False)
+_COUNTS, _FIGURES = array("i8", "iterations"), array("f8", "iterations", finite=False)
+_HISTORY = mapping(iteration=_COUNTS, inertia=_FIGURES, rows_moved=_COUNTS, shift=_FIGURES)
 
 _OUTPUT: Fields = {
     "set_output": Field(
@@ -123,6 +124,7 @@ _OUTCOME: Fields = {
     "inertia": Field("inertia_", NUMBER),
     "n_iter": Field("n_iter_", COUNT),
     "converged": Field("converged_", FLAG),
+    "history": Field("history_", _HISTORY, is_optional=True),
 }
 _MIXED: Fields = {
     "encoded_centers": Field("_encoded_centers", array("f4 f8", "clusters", "coordinates")),

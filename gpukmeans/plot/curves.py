@@ -1,0 +1,71 @@
+"""Plots of figures that a fit has already found: by iteration, and by k."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from gpukmeans.estimators.choosing import KSelection
+from gpukmeans.plot.style import INK, PALETTE, prepared
+
+MOST_MARKERS = 40
+FIGURE_NAMES = {
+    "inertia": "Inertia",
+    "rows_moved": "Rows that changed cluster",
+    "shift": "Squared shift of the centers",
+    "silhouette": "Mean silhouette",
+    "calinski_harabasz": "Calinski-Harabasz index",
+    "davies_bouldin": "Davies-Bouldin index",
+}
+
+
+def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> Axes:
+    """Draw "inertia", "rows_moved" or "shift" of `history_` by iteration.
+
+    The default is the inertia if the fit computed it along the way, and else the rows moved.
+    """
+    check_is_fitted(model)
+    history = model.history_
+    if y is None:
+        y = "inertia" if np.isfinite(history["inertia"]).sum() > 1 else "rows_moved"
+    outcome = "Converged in" if model.converged_ else "Stopped by max_iter after"
+    title = f"{outcome} {model.n_iter_} iteration{'s' * (model.n_iter_ != 1)}"
+    ax = _curve(ax, title, history, "iteration", y)
+    if y == "rows_moved":
+        ax.set_yscale("symlog", linthresh=1, linscale=0.3)
+        ax.yaxis.set_major_formatter("{x:,.0f}")
+        ax.set_ylim(-0.3, 2 * np.max(history[y], initial=1))
+    ax.set_xlabel("Iteration")
+    return ax
+
+
+def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silhouette") -> Axes:
+    """Draw a column of `selection.table` against k, and mark the best k.
+
+    `y` is "silhouette", "inertia" (the elbow), "calinski_harabasz" or "davies_bouldin".
+    """
+    title = "Choosing k"
+    if y == "silhouette" and selection.sampled:
+        title += f" ({selection.silhouette_rows:,} of {selection.n_rows:,} rows)"
+    ax = _curve(ax, title, selection.table, "k", y)
+    best = selection.best_k
+    ax.axvline(best, color=INK, linestyle="--", lw=1, label=f"highest silhouette: k = {best}")
+    ax.set_xlabel("Number of clusters, k")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -> Axes:
+    choices = [name for name in table if name in FIGURE_NAMES]
+    if y not in choices:
+        raise ValueError(f"y must be one of {', '.join(map(repr, choices))}; got {y!r}.")
+    is_known = np.isfinite(table[y])
+    ax = prepared(ax, title)
+    marker = "o" if is_known.sum() <= MOST_MARKERS else None
+    ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.set_ylabel(FIGURE_NAMES[y])
+    ax.grid(axis="y", alpha=0.3)
+    return ax

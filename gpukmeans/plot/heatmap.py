@@ -1,0 +1,121 @@
+"""What sets each cluster apart, column by column."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import tallies
+from gpukmeans.data.columns import NominalColumn, read_columns
+from gpukmeans.data.tables import as_table
+from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.plot.sample import Sample, column_names, take_sample
+from gpukmeans.plot.style import (
+    INK,
+    MOST_NAMED_CLUSTERS,
+    cell_text,
+    label,
+    prepared,
+    verbatim,
+)
+
+MOST_COLUMNS = 20
+FULL_COLOR, DARK = 2.0, 1.3  # in standard deviations; on a dark cell the text is white
+# The cells of a line share its characters. With too few each, they have only their color.
+LINE_CHARACTERS, FEWEST_CHARACTERS = 72, 6
+
+
+class Line(NamedTuple):
+    name: object
+    centers: Any  # for each cluster, in the user's terms
+    deviations: HostArray  # of those from all rows, in standard deviations
+
+
+def profiles(
+    model: Any,
+    X: Any,
+    *,
+    ax: Axes | None = None,
+    sample_size: int | None = None,
+    max_columns: int = MOST_COLUMNS,
+) -> Axes:
+    """Draw each cluster's center in each column, colored by how far it lies from all rows' mean.
+
+    A nominal column shows the commonest category, colored by how its share in the cluster differs
+    from that in all rows. The columns in which the clusters differ most come first.
+    """
+    if max_columns < 1:
+        raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
+    sample = take_sample(model, X, sample_size)
+    lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
+    lines.sort(key=lambda line: -np.nansum(model.cluster_sizes_ * line.deviations**2))
+    title = "Profiles" + f" ({max_columns} of {len(lines):,} columns)" * (len(lines) > max_columns)
+    lines, n_clusters = lines[:max_columns], len(sample.centers)
+
+    ax = prepared(ax, title)
+    deviations = np.array([line.deviations for line in lines])
+    image = ax.imshow(
+        deviations, "RdBu_r", aspect="auto", interpolation="none", vmin=-FULL_COLOR, vmax=FULL_COLOR
+    )
+    ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
+    ax.set_yticks(range(len(lines)), [label(line.name) for line in lines], **verbatim())
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if n_clusters <= MOST_NAMED_CLUSTERS // 2:
+        ax.set_xticks(range(n_clusters))
+    ax.set_xlabel("Cluster")
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    if (room := LINE_CHARACTERS // n_clusters) >= FEWEST_CHARACTERS:
+        _write_cells(ax, lines, room)
+    return ax
+
+
+def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
+    properties = verbatim() | {"ha": "center", "va": "center_baseline", "size": 8}
+    for row, line in enumerate(lines):
+        for cluster, center in enumerate(line.centers):
+            text = cell_text(center)
+            if isinstance(center, float) and len(text) > room:
+                text = f"{center:.2g}"
+            elif isinstance(center, datetime | time | timedelta):
+                text = text.partition(".")[0][:room]
+            else:
+                text = label(text, room)
+            color = "white" if abs(line.deviations[cluster]) > DARK else INK
+            ax.text(cluster, row, text, color=color, **properties)
+
+
+def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
+    columns = zip(column_names(model), sample.centers.T, sample.points.T, strict=True)
+    for name, centers, values in columns:
+        yield Line(name, centers, _deviations(centers, values))
+
+
+def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
+    table = as_table(sample.rows).matched(model._names, model._has_names, type(model).__name__)
+    found, sample_values = model._profiles, read_columns(model._columns, table)
+    columns = zip(model._columns, sample_values, found.centers.T, found.shares.T, strict=True)
+    for column, values, centers, shares in columns:
+        if isinstance(column, NominalColumn):
+            counts = np.bincount(values, minlength=len(column.categories))
+            # Half a row on either side, so that a category which the sample missed has a spread.
+            overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (len(values) + 1)
+            deviations = (shares - overall) / np.sqrt(overall * (1 - overall))
+        else:
+            deviations = _deviations(centers, values)
+        yield Line(column.name, list(map(column.decode, centers.tolist())), deviations)
+
+
+def _deviations(centers: HostArray, values: HostArray) -> HostArray:
+    """Return NaN, which stays blank, where the rows have no spread."""
+    values = tallies.present(values, None)[0]
+    if not len(values) or values.min() == values.max():
+        return np.full(len(centers), math.nan)
+    small, exponent = tallies.normalized(values)
+    deviations: HostArray = (np.ldexp(centers, -exponent) - small.mean()) / small.std()
+    return deviations

@@ -1,0 +1,88 @@
+"""Plots with a mark for each row: where it lies, and how well it fits its cluster."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.decomposition import PCA
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.estimators.silhouette import silhouette_samples
+from gpukmeans.plot.sample import Sample, column_names, take_sample
+from gpukmeans.plot.style import INK, MOST_NAMED_CLUSTERS, colors_of, label, prepared, verbatim
+
+GAP_SHARE = 0.1  # of a silhouette plot's height, between the clusters
+
+
+def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | None = None) -> Axes:
+    """Draw the rows of X and the centers on two principal components.
+
+    A matrix of two columns is drawn as it is, and a single coordinate against the cluster.
+    """
+    sample = take_sample(model, X, sample_size)
+    points, centers, names = _on_a_plane(model, sample)
+    ax = prepared(ax, sample.titled("Clusters"))
+    area = float(np.clip(6000 / len(points), 6, 24))
+    ax.scatter(*points.T, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
+    if len(centers) <= MOST_NAMED_CLUSTERS:
+        rims = colors_of(range(len(centers)))
+        ax.scatter(*centers.T, s=230, c="white", edgecolors=rims, lw=2)
+        for cluster, (x, y) in enumerate(centers):
+            ax.text(x, y, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
+    else:
+        ax.scatter(*centers.T, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+    ax.set_xlabel(names[0], **verbatim())
+    ax.set_ylabel(names[1], **verbatim())
+    return ax
+
+
+def silhouettes(
+    model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | None = None
+) -> Axes:
+    """Draw each row's silhouette under the model's distance, sorted within its cluster."""
+    sample = take_sample(model, X, sample_size)
+    metric = {"metric": "minkowski", "p": sample.metric.p}
+    options: dict[str, Any] = {"metric": "cosine"} if sample.metric.is_cosine else metric
+    values = silhouette_samples(sample.points, sample.labels, **options)
+
+    ax = prepared(ax, sample.titled("Silhouettes"))
+    present = np.unique(sample.labels)
+    top, middles = 0.0, []
+    for cluster in present:
+        widths = np.sort(values[sample.labels == cluster])[::-1]
+        edges = top + np.arange(len(widths) + 1)
+        ax.stairs(widths, edges, orientation="horizontal", fill=True, color=colors_of(cluster))
+        middles.append(edges.mean())
+        top = edges[-1] + GAP_SHARE * len(values) / len(present)
+    mean = values.mean()
+    ax.axvline(mean, color=INK, linestyle="--", lw=1, label=f"mean {mean:.2f}")
+    named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
+    ax.set_yticks(middles[named], list(map(str, present[named])))
+    ax.set(
+        xlabel="Silhouette", ylabel="Cluster", xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, 0)
+    )
+    ax.legend(loc="lower right", frameon=False)
+    return ax
+
+
+def _on_a_plane(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
+    """Return the points, the centers and the names of the two axes."""
+    points, centers = sample.points, sample.centers
+    is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_cosine)
+    width = points.shape[1]
+    if width == 2 and is_as_given:
+        return points, centers, list(map(label, column_names(model)))
+    if width == 1 or not np.ptp(points, axis=0).any():
+        return (
+            np.column_stack([points[:, 0], sample.labels]),
+            np.column_stack([centers[:, 0], np.arange(len(centers))]),
+            [label(column_names(model)[0]) if is_as_given else "Coordinate", "Cluster"],
+        )
+    # The solver that scikit-learn would pick for tall data loses all digits far from the origin.
+    pca = PCA(2, svd_solver="randomized", random_state=0).fit(points)
+    names = [
+        f"Principal component {number} ({share:.0%} of the variance)"
+        for number, share in enumerate(pca.explained_variance_ratio_, start=1)
+    ]
+    return pca.transform(points), pca.transform(centers), names

@@ -1,0 +1,78 @@
+"""As many rows as a picture can show, in the space where the model measures distance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gpukmeans.backends.array.arithmetic import directions
+from gpukmeans.backends.metrics import Metric, minkowski
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import tensors
+from gpukmeans.data.validation import as_matrix
+from gpukmeans.estimators.mixed import MixedKMeans
+
+SAMPLE_ROWS = 4000
+# Wide rows are taken in smaller numbers, but never fewer than this.
+MOST_VALUES, FEWEST_ROWS = 4_000_000, 200
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Any  # as X holds them
+    points: HostArray  # for cosine, directions
+    centers: HostArray
+    labels: HostArray
+    metric: Metric
+    n_rows: int  # of X
+
+    @property
+    def is_partial(self) -> bool:
+        return len(self.points) < self.n_rows
+
+    def titled(self, title: str) -> str:
+        return (
+            f"{title} ({len(self.points):,} of {self.n_rows:,} rows)" if self.is_partial else title
+        )
+
+
+def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
+    """The same rows every time. No other row of X is read."""
+    check_is_fitted(model)
+    if not hasattr(model, "cluster_sizes_"):
+        raise TypeError(f"model must be a clustering of gpukmeans; got {type(model).__name__}.")
+    is_mixed = isinstance(model, MixedKMeans)
+    centers = model._encoded_centers if is_mixed else model.cluster_centers_
+    if sample_size is None:
+        sample_size = min(SAMPLE_ROWS, max(FEWEST_ROWS, MOST_VALUES // centers.shape[1]))
+    if sample_size < 1:
+        raise ValueError(f"sample_size must be at least 1; got {sample_size}.")
+
+    rows, n_rows = _some_rows(X, sample_size)
+    labels = np.asarray(model.predict(rows))
+    points = (model._encode(rows, centers.dtype) if is_mixed else as_matrix(rows)).astype(
+        np.float64
+    )
+    metric = minkowski(model._fitted_p) if is_mixed else model._metric
+    if metric.is_cosine:
+        points = directions(np, points)
+    return Sample(rows, points, centers.astype(np.float64), labels, metric, n_rows)
+
+
+def _some_rows(X: Any, count: int) -> tuple[Any, int]:
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    is_frame = isinstance(frame, nw.DataFrame)
+    n_rows = len(X)
+    chosen = np.sort(np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False))
+    if is_frame:
+        return frame[chosen].to_native(), n_rows
+    if isinstance(X, list | tuple):
+        return [X[row] for row in chosen], n_rows
+    return np.asanyarray(tensors.to_host(X[chosen])), n_rows
+
+
+def column_names(model: Any) -> list[str]:
+    unnamed = (f"column {index}" for index in range(model.n_features_in_))
+    return list(getattr(model, "feature_names_in_", unnamed))
