@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench kernels
+.PHONY: demo test lint bench kernels notebooks
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m gpukmeans demo
@@ -14,6 +14,9 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+notebooks: $(VENV)/has-notebooks
+	$(BIN)/jupyter-execute --timeout 300 notebooks/*.ipynb
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.cpu $(BENCH_FLAGS)

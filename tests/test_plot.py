@@ -6,6 +6,7 @@ import importlib
 import json
 import re
 import sys
+from datetime import datetime, timedelta
 from xml.etree import ElementTree
 
 import numpy as np
@@ -27,7 +28,7 @@ from sklearn.preprocessing import scale
 from gpukmeans import KMeans, MixedKMeans, plot, select_k
 from gpukmeans.plot.report import render_report
 from gpukmeans.plot.sample import take_sample
-from gpukmeans.plot.style import cell_text, label
+from gpukmeans.plot.style import cell_text, column_texts, label
 from tests.checks import ROOT, blobs
 
 WINE = scale(load_wine().data)
@@ -119,19 +120,19 @@ def test_profiles_of_a_table_are_in_its_units(frame, ax):
     low = model.labels_[0]
     assert texts(ax.get_yticklabels()) == ["town", "spend"]
     assert texts(ax.texts[low::2]) == ["Ayr", "2"] and texts(ax.texts[1 - low :: 2]) == [
-        "22",
         "Ely",
+        "22",
     ]
     spend = np.array(SHOP["spend"], float)
-    wanted = [(2 - np.nanmean(spend)) / np.nanstd(spend), (11 / 7) ** 0.5]
+    wanted = [(11 / 7) ** 0.5, (2 - np.nanmean(spend)) / np.nanstd(spend)]
     assert_allclose(ax.images[0].get_array()[:, low], wanted)
 
 
 def test_choosing_k(ax):
-    found = select_k(WINE, range(1, 5), sample_size=100, random_state=0)
+    found = select_k(WINE, range(1, 5), sample_size=170, random_state=0)
     curve, best = plot.choosing_k(found, ax=ax).lines
     assert_array_equal(curve.get_xydata().T, [[2, 3, 4], found.table["silhouette"][1:]])
-    assert list(best.get_xdata()) == [3, 3] and "(100 of 178 rows)" in ax.get_title("left")
+    assert list(best.get_xdata()) == [3, 3] and "(170 of 178 rows)" in ax.get_title("left")
     elbow = plot.choosing_k(found, ax=ax, y="inertia").lines[2]
     assert elbow.get_ydata()[0] == pytest.approx(178 * 13)
     with pytest.raises(ValueError, match=r"y must be one of 'inertia', .* got 'k'"):
@@ -212,12 +213,19 @@ def test_users_text_stays_text():
 def test_a_label_is_one_short_line(text, longest):
     short = label(text, longest)
     assert short.isprintable() and len(short) <= longest
-    assert short == text or len(text) > longest or not text.isprintable()
+    assert short == text or len(text) > longest // 2 or not text.isprintable()
 
 
 @given(st.floats(allow_nan=False, min_value=-1e300, max_value=1e300))
 def test_a_cell_keeps_four_digits(number):
     assert float(cell_text(number).replace(",", "")) == pytest.approx(number, rel=5.1e-4, abs=0)
+
+
+def test_cells_that_differ_look_different():
+    assert column_texts([51.50121, 51.50342]) == ["51.50121", "51.50342"]
+    assert column_texts([2007.61, 2008.44, np.nan]) == ["2007.61", "2008.44", "\N{EN DASH}"]
+    moment, spans = datetime(2024, 1, 2, 3, 4, 5, 6), [timedelta(0, 0.25), timedelta(0, 61.25)]
+    assert column_texts([moment, *spans]) == ["2024-01-02 03:04:05", "0:00:00.250000", "0:01:01"]
 
 
 def test_a_missing_extra_gets_one_line(monkeypatch):

@@ -70,8 +70,8 @@ def load(path: str | os.PathLike[str], *, max_bytes: int = MOST_BYTES) -> Any:
         version = document.get("version")
         if isinstance(version, int) and version > VERSION:
             raise ValueError(
-                f"{path} is of format version {version!s:.20}, and this gpukmeans reads up to version "
-                f"{VERSION}. Upgrade gpukmeans."
+                f"{path} is of format version {version!s:.20}, and this gpukmeans reads up to "
+                f"version {VERSION}. Upgrade gpukmeans."
             )
         with _explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
             return _restore(archive.attach_arrays(document))

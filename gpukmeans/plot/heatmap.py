@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +15,13 @@ from gpukmeans.data.columns import NominalColumn, read_columns
 from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.plot.sample import Sample, column_names, take_sample
-from gpukmeans.plot.style import (
-    INK,
-    MOST_NAMED_CLUSTERS,
-    cell_text,
-    label,
-    prepared,
-    verbatim,
-)
+from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim
 
-MOST_COLUMNS = 20
-FULL_COLOR, DARK = 2.0, 1.3  # in standard deviations; on a dark cell the text is white
-# The cells of a line share its characters. With too few each, they have only their color.
-LINE_CHARACTERS, FEWEST_CHARACTERS = 72, 6
+MOST_COLUMNS, MOST_TICKS = 20, 16
+FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
+# Rough widths, for judging how much text a cell can hold. With too little, it has only its color.
+LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.07, 0.075, 0.5
+FEWEST_CHARACTERS = 6
 
 
 class Line(NamedTuple):
@@ -58,36 +52,37 @@ def profiles(
     lines, n_clusters = lines[:max_columns], len(sample.centers)
 
     ax = prepared(ax, title)
+    inches = ax.bbox.width / ax.figure.dpi
+    names = [label(line.name) for line in lines]
     deviations = np.array([line.deviations for line in lines])
     image = ax.imshow(
         deviations, "RdBu_r", aspect="auto", interpolation="none", vmin=-FULL_COLOR, vmax=FULL_COLOR
     )
     ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
-    ax.set_yticks(range(len(lines)), [label(line.name) for line in lines], **verbatim())
+    ax.set_yticks(range(len(lines)), names, **verbatim())
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if n_clusters <= MOST_NAMED_CLUSTERS // 2:
+    if n_clusters <= MOST_TICKS:
         ax.set_xticks(range(n_clusters))
     ax.set_xlabel("Cluster")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    if (room := LINE_CHARACTERS // n_clusters) >= FEWEST_CHARACTERS:
+    free_inches = inches - LABEL_CHARACTER_INCHES * max(map(len, names)) - COLOR_BAR_INCHES
+    if (room := int(free_inches / n_clusters / CELL_CHARACTER_INCHES)) >= FEWEST_CHARACTERS:
         _write_cells(ax, lines, room)
     return ax
 
 
 def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
-    properties = verbatim() | {"ha": "center", "va": "center_baseline", "size": 8}
+    properties: dict[str, Any] = {**verbatim(), "ha": "center", "va": "center_baseline", "size": 8}
     for row, line in enumerate(lines):
-        for cluster, center in enumerate(line.centers):
-            text = cell_text(center)
-            if isinstance(center, float) and len(text) > room:
+        for cluster, text in enumerate(column_texts(line.centers)):
+            center = line.centers[cluster]
+            if isinstance(center, datetime) and len(text) > room:
+                text = str(center.date())
+            elif isinstance(center, float) and len(text) > room:
                 text = f"{center:.2g}"
-            elif isinstance(center, datetime | time | timedelta):
-                text = text.partition(".")[0][:room]
-            else:
-                text = label(text, room)
             color = "white" if abs(line.deviations[cluster]) > DARK else INK
-            ax.text(cluster, row, text, color=color, **properties)
+            ax.text(cluster, row, label(text, room), color=color, **properties)
 
 
 def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:

@@ -19,7 +19,7 @@ from gpukmeans.plot.curves import choosing_k, convergence
 from gpukmeans.plot.heatmap import MOST_COLUMNS, profiles
 from gpukmeans.plot.rows import clusters, silhouettes
 from gpukmeans.plot.sample import Sample, take_sample
-from gpukmeans.plot.style import cell_text, colors_of
+from gpukmeans.plot.style import cell_text, colors_of, column_texts
 
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
@@ -68,7 +68,7 @@ def render_report(
             raise ValueError(
                 f"profile has {len(cells)} cells in column {name!r}, for {n_clusters} clusters."
             )
-    columns = {name: list(map(cell_text, cells)) for name, cells in profile.items()}
+    columns = {name: column_texts(cells) for name, cells in profile.items()}
     if columns.get("cluster") == list(map(cell_text, range(n_clusters))):
         del columns["cluster"]  # the table numbers the clusters itself
     environment = Environment(

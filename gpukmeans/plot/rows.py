@@ -24,14 +24,15 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     points, centers, names = _on_a_plane(model, sample)
     ax = prepared(ax, sample.titled("Clusters"))
     area = float(np.clip(6000 / len(points), 6, 24))
-    ax.scatter(*points.T, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
+    (x, y), (center_x, center_y) = points.T, centers.T
+    ax.scatter(x, y, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
     if len(centers) <= MOST_NAMED_CLUSTERS:
-        rims = colors_of(range(len(centers)))
-        ax.scatter(*centers.T, s=230, c="white", edgecolors=rims, lw=2)
-        for cluster, (x, y) in enumerate(centers):
-            ax.text(x, y, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
+        rims = colors_of(range(len(centers))).tolist()
+        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=rims, lw=2)
+        for cluster, (left, up) in enumerate(centers):
+            ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
     else:
-        ax.scatter(*centers.T, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+        ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
     ax.set_xlabel(names[0], **verbatim())
     ax.set_ylabel(names[1], **verbatim())
     return ax

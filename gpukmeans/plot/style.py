@@ -1,8 +1,10 @@
 """What the plots share: axes, colors, and the writing of users' names and numbers."""
 
 import math
-from numbers import Integral, Real
+from collections.abc import Sequence
+from datetime import datetime, time, timedelta
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib as mpl
 import numpy as np
@@ -11,9 +13,10 @@ from matplotlib.font_manager import fontManager
 
 from gpukmeans.backends.protocol import HostArray
 
-INK, MUTED = "#1f2933", "#616e7c"
+INK = "#1f2933"
 MOST_NAMED_CLUSTERS = 30
 LONGEST_LABEL = 28
+DIGITS = 4
 # Matplotlib's own font lacks Chinese, Japanese and Korean.
 CJK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"),
@@ -50,20 +53,33 @@ def verbatim() -> dict[str, Any]:
 def label(value: object, longest: int = LONGEST_LABEL) -> str:
     """Return one short line. The middle gives way, since names often differ only at an end."""
     text = "".join(each if each.isprintable() else " " for each in str(value))
+    if any(east_asian_width(each) == "W" for each in text):
+        longest //= 2
     if len(text) <= longest:
         return text
-    return text[: longest // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[-(longest // 2) + 1 :]
+    n_last = (longest - 1) // 2
+    return text[: longest // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[len(text) - n_last :]
 
 
-def cell_text(value: object) -> str:
-    """Give a number four digits, or all of those before the point."""
+def column_texts(cells: Sequence[Any]) -> list[str]:
+    """Give numbers more digits where it takes more to tell them apart, as with latitudes."""
+    numbers = [cell for cell in cells if isinstance(cell, float) and math.isfinite(cell)]
+    digits = DIGITS
+    if numbers and (spread := max(numbers) / 2 - min(numbers) / 2):
+        digits = max(digits, math.floor(math.log10(max(map(abs, numbers)) / spread)) + 3)
+    return [cell_text(cell, digits) for cell in cells]
+
+
+def cell_text(value: Any, digits: int = DIGITS) -> str:
     if value is None or value != value:
         return "\N{EN DASH}"
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return str(value)
-    if isinstance(value, Integral):
-        return f"{int(value):,}" if abs(value) >= 10_000 else str(value)
-    number = float(value)
-    if math.isfinite(number) and 1000 <= abs(number) < 1e15:
-        return cell_text(round(number))
-    return f"{number:.4g}"
+    if isinstance(value, datetime | time):
+        return str(value.replace(microsecond=0))
+    if isinstance(value, timedelta) and abs(value) > timedelta(minutes=1):
+        return str(value - timedelta(microseconds=value.microseconds))
+    if isinstance(value, float | np.floating):
+        if not 10 ** (digits - 1) <= abs(float(value)) < 1e15:
+            return f"{value:.{digits}g}"
+        value = round(float(value))
+    is_long = isinstance(value, int | np.integer) and abs(int(value)) >= 10_000
+    return f"{value:,}" if is_long else str(value)

@@ -14,7 +14,7 @@ from gpukmeans.backends.protocol import HostArray
 
 DESCRIPTION = "model.json"
 MOST_DESCRIPTION_BYTES = 1 << 26
-NPY_VERSION = (1, 0)
+NPY_VERSION, MOST_NPY_HEADER_BYTES = (1, 0), 256
 UNIX = 3  # ZIP's code; left alone, it would tell which system wrote the file
 
 
@@ -61,7 +61,7 @@ class Archive:
         stream = io.BytesIO(content)
         if npy.read_magic(stream) != NPY_VERSION:
             raise ValueError(f"{name!r:.80} is not of .npy version 1.0")
-        shape, is_transposed, dtype = npy.read_array_header_1_0(stream)
+        shape, is_transposed, dtype = npy.read_array_header_1_0(stream, MOST_NPY_HEADER_BYTES)
         if dtype.kind not in "biuf" or is_transposed:
             raise ValueError(f"{name!r:.80} holds something other than numbers in row order")
         if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
