@@ -9,6 +9,8 @@ import sys
 from datetime import datetime, timedelta
 from xml.etree import ElementTree
 
+import dask.array
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -102,7 +104,7 @@ def test_silhouettes_are_under_the_models_metric(metric, ax):
     for cluster, bars in enumerate(ax.patches):
         assert_allclose(bars.get_data().values[::-1], np.sort(wanted[model.labels_ == cluster]))
     assert texts(ax.get_yticklabels()) == ["0", "1", "2"]
-    assert texts(ax.get_legend().texts) == [f"mean {wanted.mean():.2f}"]
+    assert texts(ax.texts) == [f"mean {wanted.mean():.2f}"]
 
 
 def test_profiles_put_the_telling_columns_first(wine, ax):
@@ -139,17 +141,12 @@ def test_choosing_k(ax):
         plot.choosing_k(found, ax=ax, y="k")
 
 
-def test_convergence_draws_what_the_fit_computed(ax):
-    model = KMeans(3, init=WINE[:3], max_iter=3).fit(WINE)
-    model.history_ = {
-        "iteration": np.array([1, 2, 3]),
-        "inertia": np.array([9.0, np.nan, 4.0]),
-        "rows_moved": np.array([178, 20, 0]),
-    }
-    assert plot.convergence(model, ax=ax).lines[0].get_xydata().tolist() == [[1, 9], [3, 4]]
+@pytest.mark.parametrize(("verbose", "drawn"), [(0, "rows_moved"), (1, "inertia")])
+def test_convergence_draws_what_the_fit_computed(verbose, drawn, ax):
+    model = KMeans(3, init=WINE[:3], max_iter=3, verbose=verbose).fit(WINE)
+    (curve,) = plot.convergence(model, ax=ax).lines
+    assert_array_equal(curve.get_xydata().T, [[0, 1, 2], model.history_[drawn]])
     assert ax.get_title("left") == "Stopped by max_iter after 3 iterations"
-    model.history_["inertia"][0] = np.nan
-    assert plot.convergence(model, ax=ax).lines[1].get_ydata().tolist() == [178, 20, 0]
 
 
 def test_without_axes_there_is_a_new_figure(wine):
@@ -175,6 +172,13 @@ def test_only_a_sample_is_read(wine):
     sample = take_sample(wine, endless)
     assert sample.titled("Rows") == "Rows (4,000 of 1,000,000,000,000 rows)"
     assert set(sample.labels) == {wine.labels_[0]}
+
+
+def test_rows_that_are_read_in_parts(wine, tmp_path):
+    wanted = take_sample(wine, WINE, 20)
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        for X in (file.create_dataset("rows", data=WINE), dask.array.from_array(WINE, (50, 13))):
+            assert_array_equal(take_sample(wine, X, 20).points, wanted.points)
 
 
 def test_the_report_of_a_large_file_says_that_it_samples(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import struct
 import zipfile
 from datetime import date, datetime
 
+import dask.array
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -173,6 +174,12 @@ def test_labels_are_narrow_or_left_out(path):
         assert_array_equal(arrays["fitted/cluster_centers"], X)
     save(model, path, labels=False)
     assert not hasattr(load(path), "labels_") and load(path).predict([[7.2]]) == [7]
+
+
+def test_lazy_labels_are_not_computed(path):
+    model = KMeans(2, init=[[0], [9]]).fit(dask.array.from_array(np.array([[0.0], [1], [9]])))
+    again = reloaded(model, path)
+    assert not hasattr(again, "labels_") and again.cluster_centers_.tolist() == [[0.5], [9]]
 
 
 def test_what_cannot_be_saved_leaves_the_old_file(path, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.data.atomic import replacing
+from gpukmeans.data.sources import is_dask
 from gpukmeans.estimators.saved.archive import Archive, write_archive
 from gpukmeans.estimators.saved.forms import COUNT, Sizes, choice, read_fields, write_fields
 from gpukmeans.estimators.saved.schema import FORMAT, LAYOUTS, VERSION
@@ -27,14 +28,16 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> No
     """Write a fitted estimator to a file, whose bytes do not depend on the device.
 
     If this raises, a file that was at `path` is untouched. With `labels=False` the file leaves out
-    `labels_`, and so does not grow with the rows.
+    `labels_`, and so does not grow with the rows. Dask's lazy labels are always left out.
     """
     name = {layout.estimator: name for name, layout in LAYOUTS.items()}.get(type(model))
     if name is None:
         kind = f"{type(model).__module__}.{type(model).__name__}"
         raise TypeError(f"model must be one of gpukmeans' {', '.join(LAYOUTS)}; got {kind}.")
     check_is_fitted(model)
-    state = {key: value for key, value in vars(model).items() if labels or key != "labels_"}
+    state = dict(vars(model))
+    if not labels or is_dask(state.get("labels_")):
+        state.pop("labels_", None)
     with _explained(f"This {name} cannot be saved", ValueError, TypeError):
         document = {
             "format": FORMAT,

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.estimators.choosing import KSelection
-from gpukmeans.plot.style import INK, PALETTE, prepared
+from gpukmeans.plot.style import PALETTE, mark, prepared
 
 MOST_MARKERS = 40
 FIGURE_NAMES = {
@@ -42,7 +42,7 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
 
 
 def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silhouette") -> Axes:
-    """Draw a column of `selection.table` against k, and mark the best k.
+    """Draw a column of `selection.table` against k, and mark the k of highest silhouette.
 
     `y` is "silhouette", "inertia" (the elbow), "calinski_harabasz" or "davies_bouldin".
     """
@@ -50,10 +50,9 @@ def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silho
     if y == "silhouette" and selection.sampled:
         title += f" ({selection.silhouette_rows:,} of {selection.n_rows:,} rows)"
     ax = _curve(ax, title, selection.table, "k", y)
-    best = selection.best_k
-    ax.axvline(best, color=INK, linestyle="--", lw=1, label=f"highest silhouette: k = {best}")
+    ax.margins(y=0.12)
+    mark(ax, selection.best_k, f"k = {selection.best_k}")
     ax.set_xlabel("Number of clusters, k")
-    ax.legend(frameon=False)
     return ax
 
 

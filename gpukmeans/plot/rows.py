@@ -10,7 +10,15 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.silhouette import silhouette_samples
 from gpukmeans.plot.sample import Sample, column_names, take_sample
-from gpukmeans.plot.style import INK, MOST_NAMED_CLUSTERS, colors_of, label, prepared, verbatim
+from gpukmeans.plot.style import (
+    INK,
+    MOST_NAMED_CLUSTERS,
+    colors_of,
+    label,
+    mark,
+    prepared,
+    verbatim,
+)
 
 GAP_SHARE = 0.1  # of a silhouette plot's height, between the clusters
 
@@ -56,14 +64,15 @@ def silhouettes(
         ax.stairs(widths, edges, orientation="horizontal", fill=True, color=colors_of(cluster))
         middles.append(edges.mean())
         top = edges[-1] + GAP_SHARE * len(values) / len(present)
-    mean = values.mean()
-    ax.axvline(mean, color=INK, linestyle="--", lw=1, label=f"mean {mean:.2f}")
+    mark(ax, values.mean(), f"mean {values.mean():.2f}")
     named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
     ax.set_yticks(middles[named], list(map(str, present[named])))
     ax.set(
-        xlabel="Silhouette", ylabel="Cluster", xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, 0)
+        xlabel="Silhouette",
+        ylabel="Cluster",
+        xlim=(min(values.min(), 0) - 0.05, 1),
+        ylim=(top, -top / 10),
     )
-    ax.legend(loc="lower right", frameon=False)
     return ax
 
 

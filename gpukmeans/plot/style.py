@@ -37,6 +37,12 @@ def prepared(ax: Axes | None, title: str) -> Axes:
     return ax
 
 
+def mark(ax: Axes, x: float, text: str) -> None:
+    """Draw a dashed line, with its name in the top tenth of the axes."""
+    ax.axvline(x, ymax=0.94, color=INK, linestyle="--", lw=1)
+    ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=INK)
+
+
 def colors_of(labels: Any) -> HostArray:
     """A cluster has the same color in every plot."""
     colors: HostArray = PALETTE[np.asarray(labels) % len(PALETTE)]

@@ -124,7 +124,7 @@ _OUTCOME: Fields = {
     "inertia": Field("inertia_", NUMBER),
     "n_iter": Field("n_iter_", COUNT),
     "converged": Field("converged_", FLAG),
-    "history": Field("history_", _HISTORY, is_optional=True),
+    "history": Field("history_", _HISTORY),
 }
 _MIXED: Fields = {
     "encoded_centers": Field("_encoded_centers", array("f4 f8", "clusters", "coordinates")),
