@@ -101,8 +101,10 @@ def test_silhouettes_are_under_the_models_metric(metric, ax):
     model = KMeans(3, init=WINE[::60], max_iter=2, metric=metric).fit(WINE)
     plot.silhouettes(model, WINE, ax=ax)
     wanted = metrics.silhouette_samples(WINE, model.labels_, metric=metric)
-    for cluster, bars in enumerate(ax.patches):
-        assert_allclose(bars.get_data().values[::-1], np.sort(wanted[model.labels_ == cluster]))
+    for cluster, outline in zip(range(3), ax.collections[0].get_paths(), strict=True):
+        assert_allclose(
+            outline.vertices[1:-2:2, 0][::-1], np.sort(wanted[model.labels_ == cluster])
+        )
     assert texts(ax.get_yticklabels()) == ["0", "1", "2"]
     assert texts(ax.texts) == [f"mean {wanted.mean():.2f}"]
 

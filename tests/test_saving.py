@@ -335,8 +335,8 @@ def test_a_well_formed_file_of_nonsense_is_refused_or_works(name, path):
                 lambda model=model: model.transform(MATRIX if hasattr(model, "assign") else TABLE)
             )
             getattr(model, "describe", list)()
-        except ValueError as error:  # it has become a model of other columns
-            assert re.search("X |Column|feature names", str(error))
+        except ValueError as error:  # it has become a model of other columns, or a huge p
+            assert re.search("X |Column|feature names|could overflow", str(error))
     assert n_refused > 150
 
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.estimators.choosing import KSelection
-from gpukmeans.plot.style import PALETTE, mark, prepared
+from gpukmeans.plot.style import PALETTE, mark, prepared, whole_ticks
 
 MOST_MARKERS = 40
 FIGURE_NAMES = {
@@ -64,7 +63,7 @@ def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -
     ax = prepared(ax, title)
     marker = "o" if is_known.sum() <= MOST_MARKERS else None
     ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(whole_ticks())
     ax.set_ylabel(FIGURE_NAMES[y])
     ax.grid(axis="y", alpha=0.3)
     return ax

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import tallies
@@ -15,7 +14,7 @@ from gpukmeans.data.columns import NominalColumn, read_columns
 from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.plot.sample import Sample, column_names, take_sample
-from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim
+from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
 
 MOST_COLUMNS, MOST_TICKS = 20, 16
 FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
@@ -60,7 +59,7 @@ def profiles(
     )
     ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
     ax.set_yticks(range(len(lines)), names, **verbatim())
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(whole_ticks())
     if n_clusters <= MOST_TICKS:
         ax.set_xticks(range(n_clusters))
     ax.set_xlabel("Cluster")

@@ -89,14 +89,18 @@ def render_report(
     )
 
 
+def _count_columns(model: Any) -> int:
+    return len(getattr(model, "column_kinds_", ())) or int(model.n_features_in_)
+
+
 def _facts(model: Any, sample: Sample) -> dict[str, str]:
     p = sample.metric.p
     distance = type(sample.metric).__name__ + f" (p = {p:g})" * isinstance(sample.metric, Minkowski)
     kinds = getattr(model, "column_kinds_", {})
     return {
-        "Rows": cell_text(sample.n_rows),
-        "Columns used": cell_text(len(kinds) or model.n_features_in_),
-        "Clusters": cell_text(len(sample.centers)),
+        "Rows": f"{sample.n_rows:,}",
+        "Columns used": f"{_count_columns(model):,}",
+        "Clusters": f"{len(sample.centers):,}",
         "Distance": distance + " and VDM" * ("nominal" in kinds.values()),
         "Inertia": cell_text(model.inertia_),
     }
@@ -105,7 +109,7 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
 def _pictures(
     model: Any, X: Any, sample: Sample, selection: KSelection | None
 ) -> Iterator[Picture]:
-    n_lines = min(len(getattr(model, "column_kinds_", ())) or model.n_features_in_, MOST_COLUMNS)
+    n_lines = min(_count_columns(model), MOST_COLUMNS)
     yield Picture(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "

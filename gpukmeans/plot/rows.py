@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from sklearn.decomposition import PCA
 
 from gpukmeans.backends.protocol import HostArray
@@ -18,6 +19,7 @@ from gpukmeans.plot.style import (
     mark,
     prepared,
     verbatim,
+    whole_ticks,
 )
 
 GAP_SHARE = 0.1  # of a silhouette plot's height, between the clusters
@@ -41,6 +43,8 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
             ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
     else:
         ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+    if np.array_equal(y, sample.labels):
+        ax.yaxis.set_major_locator(whole_ticks())
     ax.set_xlabel(names[0], **verbatim())
     ax.set_ylabel(names[1], **verbatim())
     return ax
@@ -57,13 +61,14 @@ def silhouettes(
 
     ax = prepared(ax, sample.titled("Silhouettes"))
     present = np.unique(sample.labels)
-    top, middles = 0.0, []
+    top, middles, outlines = 0.0, [], []
     for cluster in present:
         widths = np.sort(values[sample.labels == cluster])[::-1]
         edges = top + np.arange(len(widths) + 1)
-        ax.stairs(widths, edges, orientation="horizontal", fill=True, color=colors_of(cluster))
+        outlines.append(np.column_stack([np.pad(widths.repeat(2), 1), edges.repeat(2)]))
         middles.append(edges.mean())
         top = edges[-1] + GAP_SHARE * len(values) / len(present)
+    ax.add_collection(PolyCollection(outlines, facecolors=colors_of(present), rasterized=True))
     mark(ax, values.mean(), f"mean {values.mean():.2f}")
     named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
     ax.set_yticks(middles[named], list(map(str, present[named])))

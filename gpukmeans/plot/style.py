@@ -10,6 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
+from matplotlib.ticker import MaxNLocator
 
 from gpukmeans.backends.protocol import HostArray
 
@@ -41,6 +42,10 @@ def mark(ax: Axes, x: float, text: str) -> None:
     """Draw a dashed line, with its name in the top tenth of the axes."""
     ax.axvline(x, ymax=0.94, color=INK, linestyle="--", lw=1)
     ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=INK)
+
+
+def whole_ticks() -> MaxNLocator:
+    return MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 
 def colors_of(labels: Any) -> HostArray:
