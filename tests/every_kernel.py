@@ -47,6 +47,8 @@ def launch_every_kernel(shapes=SHAPES):
             backend.distance_matrix(rows, centers[:17], dtype)
             if screen == "direct":
                 silhouettes(backend, rows, np.arange(35), np.arange(35) % 3, np.ones(35))
+                stacked = backend.put(rng.standard_normal((3, n_clusters, n_features)))
+                backend.nearest_each(rows, stacked, np.array([0, 2]), sums.labels)
 
 
 if __name__ == "__main__":

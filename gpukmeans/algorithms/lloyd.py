@@ -1,8 +1,9 @@
 """Lloyd's algorithm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Protocol
 
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array, Update
@@ -10,6 +11,21 @@ from gpukmeans.backends.protocol import Array, Update
 # One fill value inflates the variance until any shift looks small, so the shift is also held
 # against the clusters' spread. The factor keeps that test out of the way on ordinary data.
 SPREAD_TOLERANCE_FACTOR = 100
+
+
+class Assigned(Protocol):
+    """Rows with their nearest centers: a `Dataset`, or one problem of a `Stack`."""
+
+    @property
+    def mean_variance(self) -> float: ...
+
+    def update(self) -> Update: ...
+
+    def update_after_relocation(self) -> Update: ...
+
+    def inertia(self) -> Fraction: ...
+
+    def spread(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -47,30 +63,32 @@ def lloyd(
     """
     while at.n_iter < max_iter and not at.converged:
         data.assign(at.centers)
-        update = data.update()
-
-        n_iter, relocated_at = at.n_iter + 1, at.relocated_at
-        if update.n_empty and relocate:
-            relocated_at = data.inertia()
-            # With fewer distinct rows than clusters, relocation would go round for ever.
-            if not relocated_at or (at.relocated_at and relocated_at >= at.relocated_at):
-                on_iteration(update, at := Position(at.centers, n_iter, converged=True))
-                break
-            update = data.update_after_relocation()
-
-        converged = _is_negligible(update.shift, tol, data)
-        centers = update.centers if update.n_moved or update.shift else at.centers
-        if not converged and n_iter < max_iter:
-            centers = leap(centers, at)
-        on_iteration(
-            update, at := Position(centers, n_iter, converged, update.centers, relocated_at)
-        )
+        update, after = advance(data, at, tol, relocate)
+        if not after.converged and after.n_iter < max_iter:
+            after = replace(after, centers=leap(after.centers, at))
+        on_iteration(update, at := after)
 
     data.assign(at.centers)
     return Clustering(at.centers, data.inertia(), at.n_iter, at.converged)
 
 
-def _is_negligible(shift: float, tol: float, data: Dataset) -> bool:
+def advance(data: Assigned, at: Position, tol: float, relocate: bool) -> tuple[Update, Position]:
+    """Move the centers to the rows that were just assigned to them, and see if that is the end."""
+    update = data.update()
+    n_iter, relocated_at = at.n_iter + 1, at.relocated_at
+    if update.n_empty and relocate:
+        relocated_at = data.inertia()
+        # With fewer distinct rows than clusters, relocation would go round for ever.
+        if not relocated_at or (at.relocated_at and relocated_at >= at.relocated_at):
+            return update, Position(at.centers, n_iter, converged=True)
+        update = data.update_after_relocation()
+
+    converged = is_negligible(update.shift, tol, data)
+    centers = update.centers if update.n_moved or update.shift else at.centers
+    return update, Position(centers, n_iter, converged, update.centers, relocated_at)
+
+
+def is_negligible(shift: float, tol: float, data: Assigned) -> bool:
     # Each later test costs a pass over the rows, so it runs only if the earlier ones leave it open.
     return shift == 0 or (
         tol > 0

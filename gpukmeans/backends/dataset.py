@@ -92,14 +92,15 @@ class Dataset:
         far = self.farthest(len(empty), by_cost=False)
         return self.update(self.moved(far, empty[: len(far)]))
 
-    def labels(self) -> Array:
-        """Return the last assignment, from shards of this process."""
+    def labels(self, labeling: Labeling | None = None) -> Array:
+        """Return these labels or the last assignment, from shards of this process."""
+        chosen = labeling or self.nearest
         if self.solo:
-            return self.solo.labels(self.nearest).copy()
+            return self.solo.labels(chosen).copy()
         labels = np.empty(self.n_rows, np.int32)
 
         def write(shard: Shard) -> None:
-            part = shard.backend.to_host(shard.labels(self.nearest))
+            part = shard.backend.to_host(shard.labels(chosen))
             labels[shard.first : shard.first + shard.n_rows] = part
 
         self.crew.each(write)

@@ -70,6 +70,18 @@ def merged(a: ClusterSums, b: ClusterSums) -> ClusterSums:
     return ClusterSums(limbs, first, None, a.moved + b.moved)
 
 
+def widened(backend: Backend, sums: ClusterSums, span: range) -> ClusterSums:
+    """Return the same sums, with room for the limbs of this span too."""
+    n_clusters, count, n_columns = sums.limbs.shape
+    first, stop = min(sums.first_limb, span.start), max(sums.first_limb + count, span.stop)
+    if stop - first == count:
+        return sums
+    limbs = backend.empty((n_clusters, stop - first, n_columns), np.int64)
+    limbs.fill(0)
+    limbs[:, sums.first_limb - first :][:, :count] = sums.limbs
+    return replace(sums, limbs=limbs, first_limb=first)
+
+
 def pooled(xp: Any, sums: ClusterSums) -> ClusterSums:
     """Return the sums of all clusters as those of one."""
     return replace(sums, limbs=sums.limbs.sum(axis=0, keepdims=True), moved=xp.zeros(1, np.int64))

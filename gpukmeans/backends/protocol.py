@@ -146,6 +146,9 @@ class Backend(Protocol):
     def nearest(self, rows: Rows, centers: Array) -> Array:
         """Assign rows once, in bounded memory."""
 
+    def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
+        """Label the rows of some problems of a `Stack`, each among its own centers [b, k, d]."""
+
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner: ...
 
     def minimizers(

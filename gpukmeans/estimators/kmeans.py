@@ -2,34 +2,26 @@
 
 import os
 import warnings
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
-)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from gpukmeans.algorithms.search import (
     Search,
     affordable_guessing,
     is_large,
-    seed_at_random,
-    seed_by_distance,
 )
 from gpukmeans.algorithms.watching import as_columns
 from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Array
-from gpukmeans.backends.selection import Job, device_names
+from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
 from gpukmeans.data.validation import (
@@ -39,24 +31,15 @@ from gpukmeans.data.validation import (
     as_metric,
     as_source,
 )
+from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
 from gpukmeans.estimators.loading import Loaded, loaded
 from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
-from gpukmeans.estimators.query import LazyQuery, Query
-from gpukmeans.estimators.starts import given_centers
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
-RANDOM_RESTARTS = 10
-SEEDERS = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
-class KMeans(
-    CallbackSupportMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-    ClusterMixin,
-    BaseEstimator,
-):
+class KMeans(CallbackSupportMixin, CenterModel):
     """Exact k-means, with the same bits on every device. A drop-in for scikit-learn's.
 
     Parameters
@@ -120,14 +103,9 @@ class KMeans(
         Present if X had string column names.
     """
 
+    _random_restarts = 10
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
+        **CenterModel._parameter_constraints,
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "metric": [StrOptions(set(CLUSTERING_METRICS))],
@@ -135,7 +113,6 @@ class KMeans(
         "refine": [StrOptions({"auto"}), "boolean"],
         "device": [str, list, tuple],
         "empty_cluster": [StrOptions({"relocate", "keep"})],
-        "n_threads": [None, Interval(Integral, 1, None, closed="left")],
         "max_memory": [None, str, Interval(Real, 1, None, closed="left")],
         "checkpoint": [None, str, os.PathLike],
     }
@@ -185,47 +162,6 @@ class KMeans(
         with loaded(self._job(X), sample_weight, self.device, self.n_threads) as source:
             self._fit_loaded(X, source)
         return self
-
-    def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
-    def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
-        """Fit, and return the distance from each row to each center."""
-        return self.fit(X, sample_weight=sample_weight)._query(X).distance_matrix()
-
-    def predict(self, X: Any) -> Array:
-        """Return the index of each row's nearest center; a tie goes to the lowest."""
-        return self._query(X).labels()
-
-    def assign(self, X: Any) -> tuple[Array, Array]:
-        """Return each row's label and its distance to that center, in bounded memory."""
-        return self._query(X).labels_and_distances()
-
-    def transform(self, X: Any) -> Array:
-        """Return the distance from each row to each center."""
-        return self._query(X).distance_matrix()
-
-    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
-        """Return minus the inertia of X against the fitted centers."""
-        return -float(self._query(X).inertia(sample_weight))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds only NumPy arrays, so that it opens where there is no GPU or cluster."""
-        state = super().__getstate__().items()
-        return {name: tensors.to_host(value) for name, value in state if not is_dask(value)}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "cluster_centers_")
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
 
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
@@ -290,9 +226,7 @@ class KMeans(
 
     def _warn(self, data: Dataset, n_used: int) -> None:
         warn = partial(warnings.warn, stacklevel=5)
-        if self._has_given_array and self.n_init not in ("auto", 1):
-            message = f"init is an array, so there is one run instead of n_init={self.n_init}."
-            warn(message, RuntimeWarning)
+        self._warn_of_ignored_runs(stacklevel=5)
         if n_zero_rows := data.metric.is_cosine and data.weights.n_zero_rows:
             message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
             warn(f"{message} They get label 0 and distance 1.", UserWarning)
@@ -303,25 +237,14 @@ class KMeans(
                 ConvergenceWarning,
             )
 
-    def _query(self, X: Any) -> Query | LazyQuery:
-        check_is_fitted(self)
-        matrix, centers = as_source(X), self.cluster_centers_
-        validate_data(self, X, skip_check_array=True, reset=False)
+    def _query_job(self, matrix: Array) -> Job:
         # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.
         metric = getattr(self, "_metric", None) or as_metric(
             self.metric, self.p, CLUSTERING_METRICS
         )
-        job = Job(matrix, len(centers), metric=metric, max_memory=as_bytes(self.max_memory))
-        device = device_names(self.device)[0]
-        if is_dask(X):
-            return LazyQuery(job, centers, device, self.n_threads)
-        try:
-            return Query(X, job, centers, device, self.n_threads)
-        except DeviceError:
-            if getattr(self, "device_", "cpu") == "cpu":
-                raise
-            # It was fitted on a GPU, and loaded where that one is absent.
-            return Query(X, job, centers, "auto", self.n_threads)
+        return replace(
+            super()._query_job(matrix), metric=metric, max_memory=as_bytes(self.max_memory)
+        )
 
     def _search(self, source: Loaded) -> Search:
         is_ours, guessing_iter = isinstance(self.init, str), None
@@ -330,7 +253,7 @@ class KMeans(
         elif self.refine != "auto" and self.refine:
             guessing_iter = int(self.max_iter)
         return Search(
-            seed=SEEDERS[self.init] if is_ours else partial(given_centers, self.init, source.limit),
+            seed=self._seeder(source.limit),
             n_runs=self._count_runs(),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
@@ -338,13 +261,3 @@ class KMeans(
             with_momentum=is_ours and is_large(source.data),
             guessing_iter=guessing_iter,
         )
-
-    @property
-    def _has_given_array(self) -> bool:
-        return not (callable(self.init) or isinstance(self.init, str))
-
-    def _count_runs(self) -> int:
-        if self._has_given_array:
-            return 1
-        default = 1 if self.init == "k-means++" else RANDOM_RESTARTS
-        return default if self.n_init == "auto" else int(self.n_init)

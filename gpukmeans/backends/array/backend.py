@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -107,6 +107,13 @@ class ArrayBackend:
         if can_screen(rows.values.shape[1], len(centers)):
             return self._screen_once(rows, centers)
         return self._try_every_center(rows, centers)
+
+    def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
+        n_rows, n_clusters = len(labels) // len(centers), centers.shape[1]
+        for problem in problems.tolist():
+            own = slice(problem * n_rows, (problem + 1) * n_rows)
+            found = self.nearest(replace(rows, values=rows.values[own]), centers[problem])
+            labels[own] = found + problem * n_clusters
 
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         if can_screen(rows.values.shape[1], n_clusters):

@@ -15,15 +15,16 @@ from gpukmeans.backends.cuda import known_answer, status
 from gpukmeans.backends.cuda.assigner import CudaAssigner
 from gpukmeans.backends.cuda.card import Card
 from gpukmeans.backends.cuda.cupy_backend import CupyBackend
-from gpukmeans.backends.cuda.kernels import distance, summing, tallying
+from gpukmeans.backends.cuda.kernels import decision, distance, summing, tallying
 from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
-from gpukmeans.backends.cuda.tiles import elementwise_tile, screens_for
+from gpukmeans.backends.cuda.tiles import STACKED, elementwise_tile, screens_for
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, Rows, Tally, Update
+from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, HostArray, Rows, Tally, Update
 
 DISTANCE_ROWS = 128
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
 SCANNED_ROWS = 256
+STACKED_ROWS, STACKED_CENTERS = 32, 16
 SUMMED_ROWS = 4096
 TALLIED_ROWS = 32
 
@@ -89,6 +90,17 @@ class TritonBackend(CupyBackend):
             n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
         ).run()  # fmt: skip
         return distances
+
+    def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
+        n_problems, n_clusters, n_features = centers.shape
+        self.verify(rows.values, rows.metric, n_clusters, STACKED)
+        n_rows = len(labels) // n_problems
+        prepare(
+            self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, STACKED_ROWS),
+            *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters),
+            self.put(problems.astype(np.int32)), labels,
+            n_features, rows.metric.p, STACKED_ROWS, STACKED_CENTERS, warps=8,
+        ).run()  # fmt: skip
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         points = self.frame_of(centers, rows.metric)

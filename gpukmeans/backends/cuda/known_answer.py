@@ -14,6 +14,7 @@ from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import MiscompileError
 from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, Backend, HostArray
+from gpukmeans.backends.stack import Stack
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
@@ -79,6 +80,12 @@ def _answers(
     if screen is None:
         matrix = backend.distance_matrix(shard.rows, centers, np.dtype(np.float64))
         return answers | {"distances": backend.to_host(matrix)}
+
+    if screen == tiles.STACKED:
+        stack = Stack(backend, np.stack([X, X[::-1]]), None, len(start))
+        stack.assign(np.stack([start, start[::-1]]), np.arange(2))
+        labels, inertias = backend.to_host(stack.labels()), [p.inertia() for p in stack.problems()]
+        return answers | {"labels": labels, "inertias": inertias}
 
     for turn in "first", "second":
         data.assign(centers)

@@ -10,6 +10,7 @@ from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cuda.card import Card
 
 DIRECT, POWERS, BYTES, HALF, SINGLE = "direct", "powers", "int8", "float16", "float32"
+STACKED = "stacked"  # many problems at once, with no screen
 
 MOST_DIRECT_FEATURES = 12
 # Bytes double the speed of the products but not of the rest, and leave more rows open.
@@ -69,7 +70,7 @@ def power_of_two(count: int) -> int:
 
 def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tuple[Tile, int]:
     """Return the tile, and the number of columns to which the screening copy is padded."""
-    if screen in (DIRECT, POWERS, SINGLE):
+    if screen in (DIRECT, POWERS, SINGLE, STACKED):
         return SINGLE_TILE, round_up(n_features, SINGLE_TILE.depth)
     whole = power_of_two(n_features)
     tile = TILES[screen, True, kind_of(card)]

@@ -27,6 +27,27 @@ def _winner(best: tl.tensor, label: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _try_all(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    rows: tl.tensor,
+    centers: tl.tensor,
+    n_clusters: tl.tensor,
+    D: tl.constexpr,
+    P: tl.constexpr,
+    CENTERS: tl.constexpr,
+) -> tl.tensor:
+    best = tl.full((rows.shape[0], CENTERS), INFINITY, tl.float64)
+    label = tl.full((rows.shape[0], CENTERS), NO_CENTER, tl.int32)
+    for first in range(0, n_clusters, CENTERS):
+        ids = tl.minimum(first + tl.arange(0, CENTERS)[None, :], n_clusters - 1)
+        found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
+        best, label = _keep_nearer(best, label, found, ids)
+    return _winner(best, label)
+
+
+@triton.jit
 def _end_assignment(counts: tl.tensor, counters: tl.tensor) -> None:
     if tl.program_id(0) == 0:
         tl.store(counts + FASTEST, 0)
@@ -100,11 +121,31 @@ def decide_among_all(
     for tile in range(tl.program_id(0), tl.cdiv(n_open, ROWS), tl.num_programs(0)):
         places = tile * ROWS + tl.arange(0, ROWS)
         rows = tl.load(open_rows + tl.minimum(places, n_open - 1))
-        best = tl.full((ROWS, CENTERS), INFINITY, tl.float64)
-        label = tl.full((ROWS, CENTERS), NO_CENTER, tl.int32)
-        for first in range(0, n_clusters, CENTERS):
-            ids = tl.minimum(first + tl.arange(0, CENTERS)[None, :], n_clusters - 1)
-            found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
-            best, label = _keep_nearer(best, label, found, ids)
-        tl.store(labels + rows, _winner(best, label), mask=places < n_open)
+        label = _try_all(X, row_stride, column_stride, rows, centers, n_clusters, D, P, CENTERS)
+        tl.store(labels + rows, label, mask=places < n_open)
     _end_assignment(counts, counters)
+
+
+@triton.jit
+def decide_in_stack(
+    X: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    n_rows: tl.tensor,  # of one problem
+    centers: tl.tensor,
+    n_clusters: tl.tensor,  # of one problem
+    problems: tl.tensor,
+    labels: tl.tensor,  # OUT: see `stack.py`
+    D: tl.constexpr,
+    P: tl.constexpr,
+    ROWS: tl.constexpr,
+    CENTERS: tl.constexpr,
+) -> None:
+    """Try every center of the row's own problem. The grid is [problems, tiles], laid flat."""
+    n_tiles = tl.cdiv(n_rows, ROWS)
+    problem = tl.load(problems + tl.program_id(0) // n_tiles)
+    places = tl.program_id(0) % n_tiles * ROWS + tl.arange(0, ROWS)
+    rows, first = problem * n_rows + tl.minimum(places, n_rows - 1), problem * n_clusters
+    own = centers + first.to(tl.int64) * D
+    label = _try_all(X, row_stride, column_stride, rows, own, n_clusters, D, P, CENTERS)
+    tl.store(labels + rows, first + label, mask=places < n_rows)

@@ -1,0 +1,218 @@
+"""Mini-batch k-means (Sculley, 2010), with scikit-learn's rules for reassigning and stopping.
+
+A center is the mean of all the rows that it has been given so far. Their sums are exact, so a step
+is an assignment and a reduction like any other.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans.algorithms.lloyd import is_negligible
+from gpukmeans.backends import limbs, questions, tickets
+from gpukmeans.backends.array.arithmetic import as_centers
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.labelings import Labeling, Shares
+from gpukmeans.backends.metrics import EUCLIDEAN
+from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
+
+REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
+GAUGE_ROWS = 4096
+FETCHED_VALUES = 1 << 22  # at a time, from rows that are not all in one place
+
+
+class Step(NamedTuple):
+    inertia: Fraction  # of the batch, before the centers moved
+    shift: float
+
+
+class RunningMeans:
+    """Centers that follow batches. Each starts out as `counts` rows at its own place."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        centers: Array,
+        counts: HostArray,
+        dtype: np.dtype[Any],
+        reassignment_ratio: float,
+        n_unchecked: int = 0,
+    ) -> None:
+        self.backend, self.dtype, self.ratio = backend, dtype, reassignment_ratio
+        self.n_unchecked = n_unchecked  # rows since the last look for starved centers
+        self._start_from(centers, counts)
+
+    def step(self, rows: Rows, weights: Array | None, random_state: np.random.RandomState) -> Step:
+        backend, n_rows = self.backend, len(rows.values)
+        self.n_unchecked += n_rows
+        is_due = self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts) or not self.counts.all()
+
+        labels = backend.nearest(rows, self.centers)
+        inertia = backend.total(backend.label_distances(rows, self.centers, labels), weights)
+        if self._n_summed + n_rows > limbs.MAX_ROWS:  # a limb holds no more
+            self._start_from(self.centers, self.counts)
+        sums = self._add(rows, weights, labels)
+        update = backend.means(sums, self.centers, self.dtype, False)
+        self.centers, shift = update.centers, update.shift
+        if weights is None:
+            self.counts = self.counts + np.bincount(backend.to_host(labels), None, len(self.counts))
+        else:
+            held = backend.to_host(sums.limbs[:, :, rows.values.shape[1], None])
+            self.counts = limbs.to_float(np, held, sums.first_limb)[:, 0]
+
+        if is_due:
+            self.n_unchecked = 0
+            if self._reassign(rows, weights, random_state):
+                shift = math.inf
+        return Step(inertia, shift)
+
+    def _reassign(
+        self, rows: Rows, weights: Array | None, random_state: np.random.RandomState
+    ) -> bool:
+        """Put starved centers on rows of the batch, the lightest first. Return whether any were."""
+        backend, counts = self.backend, self.counts
+        n_starved = int(np.count_nonzero(counts < min(self.ratio, 1.0) * counts.max()))
+        if not n_starved:
+            return False
+        has_weight = np.ones(len(rows.values)) if weights is None else backend.to_host(weights)
+        candidates = np.flatnonzero(has_weight)
+        count, order = min(n_starved, len(candidates) // 2), np.argsort(counts, kind="stable")
+        if not count:
+            return False
+        starved, chosen = np.sort(order[:count]), random_state.choice(candidates, count, False)
+        points = backend.take(rows, backend.put(chosen))
+        self.centers[backend.put(starved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
+        counts[starved] = counts[order[count]]  # with less they would be starved again at once
+        self._start_from(self.centers, counts)
+        return True
+
+    def _start_from(self, centers: Array, counts: HostArray) -> None:
+        self.centers, self.counts, self._n_summed = centers, counts, 0
+        self._sums: ClusterSums | None = None
+        if counts.any():
+            own = self.backend.put(np.arange(len(counts), dtype=np.int32))
+            self._add(self.backend.load(centers), self.backend.put(counts), own)
+
+    def _add(self, rows: Rows, weights: Array | None, labels: Array) -> ClusterSums:
+        backend, sums = self.backend, self._sums
+        if sums is None:
+            sums = limbs.empty_sums(backend, rows, weights, len(self.counts))
+        else:
+            span = limbs.sum_span(rows, None if weights is None else backend.load(weights[:, None]))
+            fresh = backend.xp.full(len(labels), UNASSIGNED, np.int32)
+            sums = replace(limbs.widened(backend, sums, span), labels=fresh)
+        backend.reduce(rows, weights, labels, sums)
+        self._sums, self._n_summed = sums, self._n_summed + len(labels)
+        return sums
+
+
+class Sampler:
+    """Draws rows by weight, with replacement. How many it draws at a time changes none of them."""
+
+    def __init__(
+        self, data: Dataset, weights: HostArray | None, random_state: np.random.RandomState
+    ) -> None:
+        self.data, self.ends = data, None
+        self.stream = np.random.RandomState(random_state.randint(1 << 32, size=4, dtype=np.uint32))
+        if weights is not None and not data.is_unweighted:
+            rate = tickets.ticket_rate(np, weights.max(), len(weights))
+            self.ends = tickets.issue(weights, rate).cumsum()
+
+    def draw(self, count: int) -> Array:
+        data, uniforms = self.data, self.stream.random_sample(count)
+        if self.ends is None:
+            rows = tickets.drawn(np, data.n_rows, uniforms)
+        else:
+            rows = np.searchsorted(self.ends, tickets.drawn(np, self.ends[-1], uniforms), "right")
+        if data.solo:
+            return data.solo.rows.values[data.backend.put(rows)]
+        return data.at(rows, questions.values_of)
+
+    def sample(self, size: int) -> Dataset:
+        """Return so many rows, or the data itself if it has no more."""
+        data = self.data
+        if size >= data.n_rows:
+            return data
+        return Dataset.whole(data.backend, self.draw(size), None, data.n_clusters)
+
+    def batches(self, size: int) -> Iterator[Rows]:
+        data = self.data
+        at_once = 1 if data.solo else max(FETCHED_VALUES // (size * data.n_features), 1)
+        while True:
+            values = self.draw(at_once * size)
+            for start in range(0, len(values), size):
+                batch = values[start : start + size]
+                yield (
+                    replace(data.solo.rows, values=batch) if data.solo else data.backend.load(batch)
+                )
+
+
+def best_start(
+    sampler: Sampler,
+    size: int,
+    seed: Callable[[Dataset, np.random.RandomState], Array],
+    n_runs: int,
+    random_state: np.random.RandomState,
+) -> Array:
+    """Seed on a sample of its own each time, and keep the centers that do best on another."""
+    starts = (seed(sampler.sample(size), random_state) for _ in range(n_runs))
+    if n_runs == 1:
+        return next(starts)
+    judge = sampler.sample(size)
+    return min(starts, key=lambda centers: judge.total(Shares(Labeling(centers))))
+
+
+@dataclass
+class Progress:
+    """The batches' inertia per row, smoothed over about one pass."""
+
+    rate: float
+    n_steps: int = 0
+    latest: float = math.nan
+    smoothed: float = math.nan
+    least: float = math.inf
+    n_idle: int = 0  # steps since it was least
+
+    def record(self, inertia: float) -> None:
+        self.n_steps, self.latest = self.n_steps + 1, inertia
+        # The first batch only tells how good the start was, so the second replaces it.
+        kept = self.smoothed * (1 - self.rate)
+        self.smoothed = inertia if self.n_steps <= 2 else kept + inertia * self.rate
+        if self.n_steps > 1:
+            self.n_idle = 0 if self.smoothed < self.least else self.n_idle + 1
+            self.least = min(self.least, self.smoothed)
+
+
+@dataclass(frozen=True)
+class Descent:
+    batch_size: int
+    max_steps: int
+    tol: float
+    max_no_improvement: int | None
+
+    def run(
+        self,
+        means: RunningMeans,
+        sampler: Sampler,
+        random_state: np.random.RandomState,
+        on_step: Callable[[Progress], None],
+    ) -> Progress:
+        progress = Progress(rate=min(2 * self.batch_size / (sampler.data.n_rows + 1), 1))
+        patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
+        if self.tol:  # a sample gives the variance and the spread that a shift is held against
+            gauge = sampler.sample(GAUGE_ROWS)
+            gauge.assign(means.centers.copy())
+            gauge.update()
+        for rows in islice(sampler.batches(self.batch_size), self.max_steps):
+            step = means.step(rows, None, random_state)
+            progress.record(float(step.inertia) / self.batch_size)
+            on_step(progress)
+            is_still = self.tol and is_negligible(step.shift, self.tol, gauge)
+            if progress.n_steps > 1 and (is_still or progress.n_idle >= patience):
+                break
+        return progress

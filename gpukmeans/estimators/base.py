@@ -1,0 +1,125 @@
+"""What the estimators that fit centers to numeric rows have in common."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.protocol import Array
+from gpukmeans.backends.selection import Job, device_names
+from gpukmeans.data import tensors
+from gpukmeans.data.sources import is_dask
+from gpukmeans.data.validation import as_source
+from gpukmeans.estimators.query import LazyQuery, Query
+from gpukmeans.estimators.starts import given_centers
+
+SEEDERS = {"k-means++": seed_by_distance, "random": seed_at_random}
+
+
+class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """A subclass has the parameters below and `device`, and a `fit` for `cluster_centers_`."""
+
+    _random_restarts: ClassVar[int]  # what n_init="auto" means for "random" or a callable
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+        "n_threads": [None, Interval(Integral, 1, None, closed="left")],
+    }
+
+    def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the distance from each row to each center."""
+        return self.fit(X, sample_weight=sample_weight)._query(X).distance_matrix()
+
+    def predict(self, X: Any) -> Array:
+        """Return the index of each row's nearest center; a tie goes to the lowest."""
+        return self._query(X).labels()
+
+    def assign(self, X: Any) -> tuple[Array, Array]:
+        """Return each row's label and its distance to that center, in bounded memory."""
+        return self._query(X).labels_and_distances()
+
+    def transform(self, X: Any) -> Array:
+        """Return the distance from each row to each center."""
+        return self._query(X).distance_matrix()
+
+    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
+        """Return minus the inertia of X against the fitted centers."""
+        return -float(self._query(X).inertia(sample_weight))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only NumPy arrays, so that it opens where there is no GPU or cluster."""
+        state = super().__getstate__().items()
+        return {name: tensors.to_host(value) for name, value in state if not is_dask(value)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _query(self, X: Any) -> Query | LazyQuery:
+        check_is_fitted(self)
+        matrix, centers = as_source(X), self.cluster_centers_
+        validate_data(self, X, skip_check_array=True, reset=False)
+        job = self._query_job(matrix)
+        device = device_names(self.device)[0]
+        if is_dask(X):
+            return LazyQuery(job, centers, device, self.n_threads)
+        try:
+            return Query(X, job, centers, device, self.n_threads)
+        except DeviceError:
+            if getattr(self, "device_", "cpu") == "cpu":
+                raise
+            # It was fitted on a GPU, and loaded where that one is absent.
+            return Query(X, job, centers, "auto", self.n_threads)
+
+    def _query_job(self, matrix: Array) -> Job:
+        return Job(matrix, len(self.cluster_centers_))
+
+    @property
+    def _has_given_array(self) -> bool:
+        return not (callable(self.init) or isinstance(self.init, str))
+
+    def _count_runs(self) -> int:
+        if self._has_given_array:
+            return 1
+        default = 1 if self.init == "k-means++" else self._random_restarts
+        return default if self.n_init == "auto" else int(self.n_init)
+
+    def _seeder(self, limit: float) -> Callable[[Dataset, np.random.RandomState], Array]:
+        is_ours = isinstance(self.init, str)
+        return SEEDERS[self.init] if is_ours else partial(given_centers, self.init, limit)
+
+    def _warn_of_ignored_runs(self, stacklevel: int) -> None:
+        if self._has_given_array and self.n_init not in ("auto", 1):
+            message = f"init is an array, so there is one run instead of n_init={self.n_init}."
+            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
