@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import metrics
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
@@ -28,6 +29,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import scale
 
 from gpukmeans import KMeans, MixedKMeans, plot, select_k
+from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.plot.report import render_report
 from gpukmeans.plot.sample import take_sample
 from gpukmeans.plot.style import cell_text, column_texts, label
@@ -179,7 +181,8 @@ def test_only_a_sample_is_read(wine):
 def test_rows_that_are_read_in_parts(wine, tmp_path):
     wanted = take_sample(wine, WINE, 20)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
-        for X in (file.create_dataset("rows", data=WINE), dask.array.from_array(WINE, (50, 13))):
+        stored = file.create_dataset("rows", data=WINE)
+        for X in (stored, dask.array.from_array(WINE, (50, 13)), sparse.coo_array(WINE)):
             assert_array_equal(take_sample(wine, X, 20).points, wanted.points)
 
 
@@ -201,6 +204,14 @@ def test_the_report_of_a_large_file_says_that_it_samples(tmp_path, monkeypatch):
     assert list(pictures) == ["Profiles", "Clusters", "Silhouettes", "Choosing k", "Convergence"]
     assert "Clusters (100 of 1,200 rows)" in pictures["Clusters"]
     assert all(url.startswith("data:") for url in re.findall('(?:src|href)="(.{5})', page))
+
+
+def test_mini_batches_have_all_plots_but_convergence(ax):
+    model = MiniBatchKMeans(3, init=WINE[::60], compute_labels=False).partial_fit(WINE)
+    page = render_report(model, WINE, {}, title="")
+    assert list(pictures_in(page)) == ["Profiles", "Clusters", "Silhouettes"]
+    with pytest.raises(TypeError, match="MiniBatchKMeans keeps no history_"):
+        plot.convergence(model, ax=ax)
 
 
 def test_users_text_stays_text():

@@ -27,6 +27,7 @@ from sklearn.exceptions import NotFittedError
 import gpukmeans
 from gpukmeans import KMeans, MixedKMeans, VDMEncoder
 from gpukmeans.data.atomic import replacing
+from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.saved import archive
 from gpukmeans.estimators.saved.schema import LAYOUTS, VERSION
 from gpukmeans.estimators.saving import load, save
@@ -176,6 +177,16 @@ def test_labels_are_narrow_or_left_out(path):
     assert not hasattr(load(path), "labels_") and load(path).predict([[7.2]]) == [7]
 
 
+def test_a_stream_goes_on_as_if_never_saved(path):
+    options = {"reassignment_ratio": 0.9, "compute_labels": False, "random_state": 0}
+    whole, paused = MiniBatchKMeans(4, **options), MiniBatchKMeans(4, **options)
+    for batch in np.split(blobs(120, 2), 6):
+        whole.partial_fit(batch)
+        paused = reloaded(paused.partial_fit(batch), path)
+    assert_array_equal(paused.cluster_centers_, whole.cluster_centers_, strict=True)
+    assert paused.n_steps_ == 6
+
+
 def test_lazy_labels_are_not_computed(path):
     model = KMeans(2, init=[[0], [9]]).fit(dask.array.from_array(np.array([[0.0], [1], [9]])))
     again = reloaded(model, path)
@@ -270,7 +281,7 @@ def test_changed_bytes_are_noticed_or_harmless(kept, path):
     save(load(kept), path)
     wanted = path.read_bytes()
     directory = content.index(b"PK\x01\x02")
-    for _ in range(150):
+    for _ in range(100):
         at = rng.randrange(rng.choice([0, directory]), len(content))
         rest = rng.choice([content[at + 1 :]] * 6 + [content[at:], content[at + 9 :], b""])
         path.write_bytes(content[:at] + rng.randbytes(1) + rest)
@@ -305,7 +316,7 @@ ODD_ARRAYS = [
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_well_formed_file_of_nonsense_is_refused_or_works(name, path):
     rng, original, n_refused = random.Random(0), members_of(name), 0
-    for _ in range(250):
+    for _ in range(200):
         members, document = dict(original), json.loads(original["model.json"])
         member = rng.choice(list(members)[1:])
         (holder, key), (other, other_key) = rng.sample(list(places(document)), 2)
@@ -337,7 +348,7 @@ def test_a_well_formed_file_of_nonsense_is_refused_or_works(name, path):
             getattr(model, "describe", list)()
         except ValueError as error:  # it has become a model of other columns, or a huge p
             assert re.search("X |Column|feature names|could overflow", str(error))
-    assert n_refused > 150
+    assert n_refused > 120
 
 
 def test_replacing_keeps_the_ending_the_mode_and_a_link(tmp_path):

@@ -26,6 +26,8 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
     The default is the inertia if the fit computed it along the way, and else the rows moved.
     """
     check_is_fitted(model)
+    if not hasattr(model, "history_"):
+        raise TypeError(f"{type(model).__name__} keeps no history_ to draw.")
     history = model.history_
     if y is None:
         y = "inertia" if np.isfinite(history["inertia"]).sum() > 1 else "rows_moved"

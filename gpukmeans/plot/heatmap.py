@@ -46,7 +46,8 @@ def profiles(
         raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
     sample = take_sample(model, X, sample_size)
     lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
-    lines.sort(key=lambda line: -np.nansum(model.cluster_sizes_ * line.deviations**2))
+    sizes = np.bincount(sample.labels, minlength=len(sample.centers))
+    lines.sort(key=lambda line: -np.nansum(sizes * line.deviations**2))
     title = "Profiles" + f" ({max_columns} of {len(lines):,} columns)" * (len(lines) > max_columns)
     lines, n_clusters = lines[:max_columns], len(sample.centers)
 

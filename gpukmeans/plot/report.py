@@ -135,6 +135,7 @@ def _pictures(
             "Higher is better. Without a clear peak, the data suggests no one number of clusters.",
             partial(choosing_k, selection),
         )
-    yield Picture(
-        "Convergence", "The course of the run that was kept.", partial(convergence, model)
-    )
+    if hasattr(model, "history_"):
+        yield Picture(
+            "Convergence", "The course of the run that was kept.", partial(convergence, model)
+        )

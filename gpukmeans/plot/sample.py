@@ -5,13 +5,15 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.backends.array.arithmetic import directions
-from gpukmeans.backends.metrics import Metric, minkowski
+from gpukmeans.backends.metrics import EUCLIDEAN, Metric, minkowski
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_matrix
+from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
 
 SAMPLE_ROWS = 4000
@@ -40,9 +42,9 @@ class Sample:
 
 def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
     """The same rows every time. No other row of X is read."""
-    check_is_fitted(model)
-    if not hasattr(model, "cluster_sizes_"):
+    if not isinstance(model, CenterModel | MixedKMeans):
         raise TypeError(f"model must be a clustering of gpukmeans; got {type(model).__name__}.")
+    check_is_fitted(model)
     is_mixed = isinstance(model, MixedKMeans)
     centers = model._encoded_centers if is_mixed else model.cluster_centers_
     if sample_size is None:
@@ -55,7 +57,7 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
     points = (model._encode(rows, centers.dtype) if is_mixed else as_matrix(rows)).astype(
         np.float64
     )
-    metric = minkowski(model._fitted_p) if is_mixed else model._metric
+    metric = minkowski(model._fitted_p) if is_mixed else getattr(model, "_metric", EUCLIDEAN)
     if metric.is_cosine:
         points = directions(np, points)
     return Sample(rows, points, centers.astype(np.float64), labels, metric, n_rows)
@@ -64,10 +66,12 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
 def _some_rows(X: Any, count: int) -> tuple[Any, int]:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     is_frame = isinstance(frame, nw.DataFrame)
-    n_rows = len(X)
+    n_rows = X.shape[0] if sparse.issparse(X) else len(X)
     chosen = np.sort(np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False))
     if is_frame:
         return frame[chosen].to_native(), n_rows
+    if sparse.issparse(X):
+        return X.tocsr()[chosen].toarray(), n_rows
     if isinstance(X, list | tuple):
         return [X[row] for row in chosen], n_rows
     return np.asanyarray(tensors.to_host(X[chosen])), n_rows

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpukmeans import KMeans, MixedKMeans, VDMEncoder
+from gpukmeans.estimators.minibatch import MiniBatchKMeans
 
 FOLDER = Path(__file__).parent
 ROWS = np.arange(24)
@@ -33,6 +34,9 @@ def fitted_models():
     return {
         "KMeans": KMeans(
             3, init=[[0, 1], [10, 1], [20, 1]], metric="minkowski", p=1.5, random_state=7
+        ).fit(MATRIX),
+        "MiniBatchKMeans": MiniBatchKMeans(
+            3, batch_size=8, max_iter=1, reassignment_ratio=0.9, random_state=0
         ).fit(MATRIX),
         "MixedKMeans": MixedKMeans(
             2, n_init=1, random_state=np.random.RandomState(1), **COLUMNS

@@ -16,6 +16,7 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data.tables import LIBRARIES
 from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.saved import tables
 from gpukmeans.estimators.saved.forms import (
@@ -86,6 +87,10 @@ def _read_labels(stored: Any, sizes: Sizes) -> HostArray:
     return labels.astype(np.int32)
 
 
+def _check_center_weights(model: MiniBatchKMeans, sizes: Sizes) -> None:
+    require(model._counts.min() >= 0, "center_weights from 0 up", float(model._counts.min()))
+
+
 def _metric_parts(metric: Metric) -> dict[str, Any]:
     return {"name": "cosine", "p": 2} if metric.is_cosine else {"name": "minkowski", "p": metric.p}
 
@@ -110,7 +115,6 @@ _OUTPUT: Fields = {
 }
 _CENTERS: Fields = {
     "cluster_centers": Field("cluster_centers_", array("f4 f8", "clusters", "features")),
-    "metric": Field("_metric", _METRIC),
     "n_features": Field("n_features_in_", size("features")),
     "feature_names": Field(
         "feature_names_in_",
@@ -118,13 +122,23 @@ _CENTERS: Fields = {
         is_optional=True,
     ),
 }
-_OUTCOME: Fields = {
-    "cluster_sizes": Field("cluster_sizes_", array("i8", "clusters")),
+_ASSIGNMENT: Fields = {
     "labels": Field("labels_", Form(_write_labels, _read_labels), is_optional=True),
     "inertia": Field("inertia_", NUMBER),
+}
+_OUTCOME: Fields = {
+    "cluster_sizes": Field("cluster_sizes_", array("i8", "clusters")),
+    **_ASSIGNMENT,
     "n_iter": Field("n_iter_", COUNT),
     "converged": Field("converged_", FLAG),
     "history": Field("history_", _HISTORY),
+}
+_STREAM: Fields = {
+    "n_iter": Field("n_iter_", COUNT, is_optional=True),
+    "n_steps": Field("n_steps_", COUNT),
+    "center_weights": Field("_counts", array("f8", "clusters")),
+    "rows_since_reassignment": Field("_n_unchecked", COUNT),
+    "generator": Field("_random_state", GENERATOR),
 }
 _MIXED: Fields = {
     "encoded_centers": Field("_encoded_centers", array("f4 f8", "clusters", "coordinates")),
@@ -144,7 +158,18 @@ LAYOUTS = {
             init=_INIT,
             random_state=_RANDOM_STATE,
         ),
-        {**_CENTERS, **_OUTCOME, **_OUTPUT},
+        {**_CENTERS, "metric": Field("_metric", _METRIC), **_OUTCOME, **_OUTPUT},
+    ),
+    "MiniBatchKMeans": Layout(
+        MiniBatchKMeans,
+        _parameters(
+            *("n_clusters", "n_init", "max_iter", "tol", "batch_size", "compute_labels"),
+            *("max_no_improvement", "init_size", "reassignment_ratio"),
+            init=_INIT,
+            random_state=_RANDOM_STATE,
+        ),
+        {**_CENTERS, **_ASSIGNMENT, **_STREAM, **_OUTPUT},
+        _check_center_weights,
     ),
     "MixedKMeans": Layout(
         MixedKMeans,
