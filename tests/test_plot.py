@@ -134,6 +134,12 @@ def test_profiles_of_a_table_are_in_its_units(frame, ax):
     assert_allclose(ax.images[0].get_array()[:, low], wanted)
 
 
+def test_a_narrow_cell_keeps_the_digits_that_fit():
+    X = [[2007.61], [2008.44]]
+    ax = plot.profiles(KMeans(2, init=X).fit(X), X, ax=Figure((2.2, 2)).add_subplot())
+    assert texts(ax.texts) == ["2007.6", "2008.4"]
+
+
 def test_choosing_k(ax):
     found = select_k(WINE, range(1, 5), sample_size=170, random_state=0)
     curve, best = plot.choosing_k(found, ax=ax).lines

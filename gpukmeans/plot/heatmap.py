@@ -19,7 +19,7 @@ from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, w
 MOST_COLUMNS, MOST_TICKS = 20, 16
 FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
 # Rough widths, for judging how much text a cell can hold. With too little, it has only its color.
-LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.07, 0.075, 0.5
+LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.06, 0.065, 0.4
 FEWEST_CHARACTERS = 6
 
 
@@ -80,7 +80,8 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
             if isinstance(center, datetime) and len(text) > room:
                 text = str(center.date())
             elif isinstance(center, float) and len(text) > room:
-                text = f"{center:.2g}"
+                shorter = (f"{center:.{digits}g}" for digits in range(room, 0, -1))
+                text = next((each for each in shorter if len(each) <= room), text)
             color = "white" if abs(line.deviations[cluster]) > DARK else INK
             ax.text(cluster, row, label(text, room), color=color, **properties)
 

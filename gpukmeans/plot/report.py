@@ -137,5 +137,7 @@ def _pictures(
         )
     if hasattr(model, "history_"):
         yield Picture(
-            "Convergence", "The course of the run that was kept.", partial(convergence, model)
+            "Convergence",
+            "The run that was kept. A late spike is a trial move of a center, undone unless it helps.",
+            partial(convergence, model),
         )
