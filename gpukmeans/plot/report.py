@@ -138,6 +138,6 @@ def _pictures(
     if hasattr(model, "history_"):
         yield Picture(
             "Convergence",
-            "The run that was kept. A late spike is a trial move of a center, undone unless it helps.",
+            "The run that was kept. A late spike is a trial move, undone unless it helps.",
             partial(convergence, model),
         )
