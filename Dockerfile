@@ -8,7 +8,7 @@ COPY pyproject.toml README.md /src/
 COPY gpukmeans /src/gpukmeans
 # The cache is open to all, so that `docker run --user` works too.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[${CUDA_EXTRA}]" \
+RUN pip install --no-cache-dir "/src[cli,plot,${CUDA_EXTRA}]" \
     && useradd --create-home --uid 1000 kmeans \
     && install --directory --mode 1777 /cache
 

@@ -1,23 +1,17 @@
 """Fast, exact k-means that gives the same bits on every CPU and GPU."""
 
-from gpukmeans.backends.errors import DeviceError
-from gpukmeans.estimators.choosing import select_k
-from gpukmeans.estimators.functions import k_means, kmeans_plusplus
-from gpukmeans.estimators.kmeans import KMeans
-from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.estimators.pairwise import pairwise_distances
-from gpukmeans.estimators.silhouette import silhouette_samples, silhouette_score
-from gpukmeans.estimators.vdm import VDMEncoder
+import importlib
+import typing
 
-__all__ = [
-    "DeviceError",
-    "KMeans",
-    "MixedKMeans",
-    "VDMEncoder",
-    "k_means",
-    "kmeans_plusplus",
-    "pairwise_distances",
-    "select_k",
-    "silhouette_samples",
-    "silhouette_score",
-]
+if typing.TYPE_CHECKING:
+    from gpukmeans.api import *  # noqa: F403
+else:
+    # Importing scikit-learn takes a second, which `gpukmeans --help` should not wait for.
+    def __getattr__(name):
+        api = importlib.import_module("gpukmeans.api")
+        if name != "__all__" and name not in api.__all__:
+            raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
+        return getattr(api, name)
+
+    def __dir__():
+        return sorted([*globals(), *__getattr__("__all__")])

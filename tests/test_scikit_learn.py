@@ -93,8 +93,8 @@ def test_has_all_of_scikit_learns_parameters_and_attributes():
 def test_public_names_are_listed_and_documented():
     pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in gpukmeans.__all__ if f"`{name}" not in pages] == []
-    public = {name for name, value in vars(gpukmeans).items() if callable(value) and name[0] != "_"}
-    assert public == set(gpukmeans.__all__)
+    public = {name for name in vars(gpukmeans.api) if name[0] != "_"}
+    assert public == set(gpukmeans.__all__) <= set(dir(gpukmeans))
 
 
 def test_pipeline_search_clone_and_pickle():

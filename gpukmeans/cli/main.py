@@ -1,17 +1,54 @@
-"""The `gpukmeans` command."""
+"""The `gpukmeans` command: it picks the subcommand, and turns failures into a line."""
 
-import argparse
+import io
+import os
+import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
-from gpukmeans.cli.check import check
-from gpukmeans.cli.demo import demo
+from gpukmeans.backends.errors import DeviceError
+from gpukmeans.cli.messages import complain
+from gpukmeans.cli.options import build_parser
+
+INTERRUPTED = 130
+CLI_MODULES = {"clevercsv", "pyarrow", "python_calamine", "rich", "xlsxwriter"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="gpukmeans", description="Fast, exact k-means.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    checking = commands.add_parser("check", help="list the devices, and compare their results")
-    checking.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
-    commands.add_parser("demo", help="cluster the Wine data and a photograph")
-    options = parser.parse_args(arguments)
-    return check(options.require_gpu) if options.command == "check" else demo()
+    options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(options)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; Python would flush once more on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ImportError as error:
+        is_extra = (error.name or "").partition(".")[0] in CLI_MODULES
+        complain('Reading files needs an extra: pip install ".[cli]"' if is_extra else str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except (ValueError, DeviceError) as error:
+        complain(str(error))
+    except MemoryError as error:
+        complain(f"Out of memory. {error}")
+    return 1
+
+
+def _run(options: Namespace) -> int:
+    """Only the command in use is imported, so `check` and `demo` need no extra."""
+    if options.command == "check":
+        from gpukmeans.cli.check import check
+
+        return check(options.require_gpu)
+    if options.command == "demo":
+        from gpukmeans.cli.demo import demo
+
+        return demo()
+    from gpukmeans.cli import commands
+
+    (commands.fit if options.command == "fit" else commands.predict)(options)
+    return 0

@@ -1,6 +1,6 @@
 """K-means for tables of numbers, categories and times."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from math import ldexp
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -19,6 +19,7 @@ from gpukmeans.data.profiles import Profiles
 from gpukmeans.data.tables import Table, as_table, write_frame
 from gpukmeans.data.tallies import Crosstab
 from gpukmeans.data.validation import as_weights
+from gpukmeans.estimators.choosing import KSelection, select_k
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 
@@ -127,14 +128,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         weights = as_weights(sample_weight, table.n_rows)
         class_column = classes if np.isscalar(classes) else None
         groups = None if classes is None else _groups(table, classes, class_column)
-        found = survey(
-            table, self.categorical, self.numeric, weights, screen=True, classes=class_column
-        )
-        if not found.columns:
-            raise ValueError(
-                f"X has no usable column (n_samples={table.n_rows}). Left out: {found.left_out}. "
-                "To keep an identifier, list it in `numeric` or `categorical`."
-            )
+        found = self._survey(table, weights, class_column)
 
         encoders, starts = self._learn_distance(found, groups, weights)
         model = self._kmeans(**starts)
@@ -223,16 +217,36 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         model.cluster_centers_, model.device_ = self._encoded_centers, self.device_
         return model, self._encode(X, self._encoded_centers.dtype)
 
-    def _learn_distance(
-        self, found: Survey, groups: HostArray | None, weights: HostArray | None
-    ) -> tuple[list[Encoder], dict[str, Any]]:
-        """Return each column's encoder, and the parameters that start k-means under them."""
-        encoders: list[Encoder] = [
+    def _survey(self, table: Table, weights: HostArray | None, classes: Hashable) -> Survey:
+        found = survey(table, self.categorical, self.numeric, weights, screen=True, classes=classes)
+        if not found.columns:
+            raise ValueError(
+                f"X has no usable column (n_samples={table.n_rows}). Left out: {found.left_out}. "
+                "To keep an identifier, list it in `numeric` or `categorical`."
+            )
+        return found
+
+    def _select_k(self, X: Any, ks: Iterable[int]) -> KSelection:
+        """Compare first fits: they share one distance, whereas each k learns its own VDM."""
+        found = self._survey(as_table(X), None, None)
+        matrix = encode(self._one_hot_encoders(found, None), found.values, self._dtype)
+        parameters = self._kmeans(n_init=self.n_init).get_params()
+        del parameters["n_clusters"]
+        return select_k(matrix, ks, **parameters)
+
+    def _one_hot_encoders(self, found: Survey, weights: HostArray | None) -> list[Encoder]:
+        return [
             encoding.one_hot_table(column, self.p)
             if isinstance(column, NominalColumn)
             else Scale.of(values, weights, self.standardize)
             for column, values in zip(found.columns, found.values, strict=True)
         ]
+
+    def _learn_distance(
+        self, found: Survey, groups: HostArray | None, weights: HostArray | None
+    ) -> tuple[list[Encoder], dict[str, Any]]:
+        """Return each column's encoder, and the parameters that start k-means under them."""
+        encoders = self._one_hot_encoders(found, weights)
         restarts = {"n_init": self.n_init}
         if all(isinstance(encoder, Scale) for encoder in encoders):
             return encoders, restarts

@@ -1,0 +1,99 @@
+"""Numbers as a file spells them: with a decimal point or comma, and perhaps thousands marks."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpukmeans.data import cells, strays
+from gpukmeans.data.cells import Coded
+
+SAMPLED_ROWS = 1000
+LARGEST_EXACT = 2**53
+SPACES = " '\u00a0\u202f"
+THOUSANDS = {".": f"[,{SPACES}]", ",": f"[.{SPACES}]"}  # by decimal mark
+SPELLINGS = {
+    mark: rf"^[-+]?([1-9]\d{{0,2}}({gap}\d{{3}})+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
+    for mark, gap in THOUSANDS.items()
+}
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in cells.MISSING_TEXT or cell in cells.GAP_TEXT
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether a person would take the cell for a number or a time."""
+    return strays.looks_numeric(cells.without_missing(Coded(np.zeros(1, np.intp), [cell])))
+
+
+def numeric_samples(table: pa.Table) -> dict[str, list[str]]:
+    """Return some distinct cells of each column of text that is mostly numbers or times."""
+    samples = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            step = len(table) // min(SAMPLED_ROWS, 100_000 // table.num_columns + 10) + 1
+            values = pc.unique(column[::step]).drop_null().to_pylist()
+            coded = cells.without_missing(Coded(np.arange(len(values)), values))
+            if strays.looks_numeric(coded):
+                samples[name] = coded.values
+    return samples
+
+
+def with_numbers(
+    table: pa.Table, as_text: Collection[str], decimal: str | None, delimiter: str | None
+) -> pa.Table:
+    """Respell numbers plainly. What is still text is for `MixedKMeans` to judge."""
+    samples = numeric_samples(table.drop_columns(list(as_text)))
+    mark = decimal or _decimal_mark(samples, delimiter)
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for name in samples:
+        column = columns[name]
+        numbers = None if mark == "," else _as_floats(column)
+        if numbers is None:
+            column = _respelled(pc.utf8_trim_whitespace(column), mark)
+            is_missing = pc.is_in(pc.utf8_lower(column), pa.array(sorted(cells.MISSING_TEXT)))
+            numbers = _as_floats(pc.if_else(is_missing, None, column))
+        columns[name] = column if numbers is None else numbers
+    return pa.table(columns)
+
+
+def _decimal_mark(samples: dict[str, list[str]], delimiter: str | None) -> str | None:
+    """A cell such as 1,5 settles it for the file, and one such as 1,234 does not."""
+    matchers = {mark: re.compile(spelling).match for mark, spelling in SPELLINGS.items()}
+    proofs: dict[str, str] = {}
+    doubts = []
+    for name, sample in samples.items():
+        for cell in sample:
+            marks = [mark for mark, matches in matchers.items() if matches(cell)]
+            if len(marks) == 1:
+                proofs.setdefault(marks[0], f"{cell!r} in column {name!r}")
+            elif marks and ("," in cell or ("." in cell and delimiter == ";")):
+                doubts.append(f"{cell!r} in column {name!r}")
+    if len(proofs) > 1:
+        problem = f"{proofs['.']} has a decimal point, but {proofs[',']} a decimal comma."
+    elif doubts and not proofs:
+        problem = f"{doubts[0]} could have a decimal mark or a thousands mark."
+    else:
+        return next(iter(proofs), None)
+    raise ValueError(f"{problem} Give --decimal . or --decimal , to say which is meant.")
+
+
+def _respelled(column: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+    column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
+    if mark is None:
+        return column
+    plain = pc.replace_substring(pc.replace_substring_regex(column, THOUSANDS[mark], ""), mark, ".")
+    return pc.if_else(pc.match_substring_regex(column, SPELLINGS[mark]), plain, column)
+
+
+def _as_floats(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Arrow parses far faster than Python. Long codes stay text, as floats would merge them."""
+    with suppress(pa.ArrowInvalid):
+        numbers = column.cast(pa.float64())
+        if (pc.max(pc.abs(numbers)).as_py() or 0) < LARGEST_EXACT:
+            return numbers
+    return None

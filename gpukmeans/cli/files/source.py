@@ -1,0 +1,84 @@
+"""How to read a file, and what came of it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans.backends.protocol import HostArray
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said about the file. None leaves it to the file itself."""
+
+    header: bool | None
+    skip_rows: int
+    delimiter: str | None
+    decimal: str | None
+    encoding: str
+    sheet: str | None
+    known_names: Sequence[str] = ()  # a first row that holds them is a header
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file's rows: a table with its cells as they were written, or a matrix left on disk."""
+
+    rows: pa.Table | HostArray
+    form: str  # such as "Parquet"
+    has_header: bool
+    delimiter: str | None = None
+    row_numbers: HostArray | None = None  # as an editor or a spreadsheet shows them
+    skipped: list[str] = field(default_factory=list)  # such as "2 empty rows"
+
+    @property
+    def is_matrix(self) -> bool:
+        return isinstance(self.rows, np.ndarray)
+
+    @property
+    def names(self) -> list[str]:
+        if isinstance(self.rows, np.ndarray):
+            return positions(self.rows.shape[1])
+        return list(self.rows.column_names)
+
+    def table(self, names: Sequence[str]) -> pa.Table:
+        if isinstance(self.rows, np.ndarray):
+            return pa.table({name: self.rows[:, int(name)].astype(np.float64) for name in names})
+        return self.rows.select(names)
+
+    def find_all(self, lists: Iterable[str], option: str) -> list[str]:
+        """Return the columns that lists of names, positions and ranges mean, in the file's order."""
+        names, found = self.names, set[str]()
+        for text in lists:
+            for entry in [text] if text in names else text.split(","):
+                span = re.fullmatch(r"(\d+)\.\.(\d+)", entry.strip())
+                ends = span.groups() if span and entry not in names else [entry]
+                places = [names.index(find(end, names, option)) for end in ends]
+                found.update(names[min(places) : max(places) + 1])
+        return [name for name in names if name in found]
+
+
+def positions(count: int) -> list[str]:
+    """Return the names of columns that have none."""
+    return list(map(str, range(count)))
+
+
+def find(entry: str, names: Sequence[str], asker: str, noun: str = "column") -> str:
+    """Match a name, then a name in another letter case, then a position from 0."""
+    if entry in names:
+        return entry
+    wanted = unicodedata.normalize("NFC", entry).strip().casefold()
+    alike = [name for name in names if name.casefold() == wanted]
+    if len(alike) == 1:
+        return alike[0]
+    if re.fullmatch(r"\d{1,9}", wanted) and int(wanted) < len(names):
+        return names[int(wanted)]
+    close = [] if wanted.isdecimal() else get_close_matches(entry, names, n=1)
+    listed = ", ".join(names[:12]) + f", ... {names[-1]}" * (len(names) > 12)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Its {len(names)} {noun}s are {listed}."
+    raise ValueError(f"{asker} names the {noun} {entry!r}, which the file lacks. {hint}")

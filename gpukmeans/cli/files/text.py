@@ -1,0 +1,149 @@
+"""Delimited text as a grid of cells. CleverCSV finds the delimiter, and Arrow parses."""
+
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import clevercsv
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.cli.files import limits
+from gpukmeans.cli.files.layout import is_remark, quoted
+from gpukmeans.cli.files.source import Reading, Source, positions
+from gpukmeans.cli.messages import counted
+
+DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+HEAD_LINES = 50
+LONGEST_ROW = 1 << 24  # bytes
+
+
+def read_text(path: Path, reading: Reading) -> Source:
+    text = _decode(path, reading.encoding)
+    text = text.split("\n", reading.skip_rows)[-1] if reading.skip_rows else text
+    if not text or text.isspace():
+        raise ValueError(f"{path} is empty.")
+    delimiter = reading.delimiter or _delimiter(_head(text))
+    if delimiter == " ":  # columns may be padded to line up
+        text = re.sub(r"(?m)^ +| +$| (?= )", "", text)
+
+    try:
+        head = _head(text)
+        width, n_above, skipped = _remarks_above(head, delimiter, reading.skip_rows)
+        text = text[sum(map(len, head[:n_above])) :]
+        cells, row_numbers, n_blank = _parse(text, delimiter, width, reading.skip_rows + n_above)
+        if len(cells) + n_blank < text.count("\n") + (not text.endswith("\n")):
+            _check_quotes(text, delimiter, reading.skip_rows + n_above)
+    except (csv.Error, pa.ArrowInvalid) as error:
+        raise ValueError(f"{path} is not a table of delimited text: {error}") from error
+    skipped += [counted(n_blank, "line") + " of spaces"] * bool(n_blank)
+    form = f"text separated by {DELIMITERS.get(delimiter, repr(delimiter))}"
+    return Source(cells, form if width > 1 else "text", False, delimiter, row_numbers, skipped)
+
+
+def _decode(path: Path, encoding: str) -> str:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            text: str = file.read(limits.most_unpacked(path) + 1 if opener is gzip.open else -1)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding, such as "
+            "--encoding gbk, cp1252 or utf-16."
+        ) from error
+    except LookupError as error:
+        raise ValueError(f"--encoding {encoding!r} is no known encoding of text.") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged or not gzip: {error}") from error
+    if opener is gzip.open:
+        limits.check_unpacked(path, len(text))
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+
+
+def _head(text: str) -> list[str]:
+    lines = re.finditer(r".*\n|.+", text.rstrip() if len(text) < LONGEST_ROW else text)
+    return [line[0] for _, line in zip(range(HEAD_LINES), lines, strict=False)]
+
+
+def _delimiter(head: list[str]) -> str:
+    sample = "".join(line[:500].strip(" \n") + "\n" for line in head)
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(DELIMITERS))
+    if dialect is None:
+        raise ValueError("The separator between cells is unclear. Give it with --delimiter.")
+    return dialect.delimiter or ","
+
+
+def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int, int, list[str]]:
+    """Return the table's width, the number of lines above it, and what these say."""
+    reader = csv.reader(head, delimiter=delimiter)
+    records = [(reader.line_num, cells) for cells in reader]
+    widths = Counter(len(cells) for _, cells in records if any(map(str.strip, cells)))
+    width = max(widths, key=lambda each: (widths[each], each), default=len(records[0][1]))
+    n_above, skipped = 0, []
+    for line_number, cells in records:
+        if len(cells) == width:
+            break
+        if any(map(str.strip, cells)):
+            if not (cells[0].startswith("#") or is_remark(cells, width)):
+                raise _ragged(n_before + line_number, delimiter.join(cells), len(cells), width)
+            skipped.append(f"{quoted(cells)} above the table")
+        n_above = line_number
+    return width, n_above, skipped
+
+
+def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Table, HostArray, int]:
+    """Return the cells, each row's number in the file, and the count of lines of only spaces."""
+    odd_rows = []
+
+    def on_other_width(row: Any) -> str:
+        odd_rows.append(row)
+        return "error" if row.text.replace(delimiter, "").strip() else "skip"
+
+    try:
+        cells = pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            # With threads, Arrow cannot tell the number of a row.
+            pyarrow.csv.ReadOptions(False, LONGEST_ROW, column_names=positions(width)),
+            pyarrow.csv.ParseOptions(
+                delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_other_width,
+            ),
+            pyarrow.csv.ConvertOptions(
+                False, column_types=dict.fromkeys(positions(width), pa.string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        for row in odd_rows[-1:]:
+            raise _ragged(n_before + row.number, row.text, row.actual_columns, width) from None
+        raise
+    row_numbers = n_before + 1 + np.arange(len(cells) + len(odd_rows))
+    return cells, np.delete(row_numbers, [row.number - 1 for row in odd_rows]), len(odd_rows)
+
+
+def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
+    """A cell spans lines. If a stray quote made it so, Arrow has let it swallow rows."""
+    csv.field_size_limit(LONGEST_ROW)
+    reader, n_good = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 0
+    try:
+        for _ in reader:
+            n_good = reader.line_num
+    except csv.Error as error:
+        line = n_before + n_good + 1
+        raise ValueError(f"Line {line} has a quote that does not enclose a cell.") from error
+
+
+def _ragged(number: int, text: str, n_cells: int, width: int) -> ValueError:
+    return ValueError(
+        f"Row {number} has {counted(n_cells, 'cell')}, but most have {width}: {text[:60]!r}. "
+        "Correct it, or see --skip-rows and --delimiter."
+    )

@@ -1,0 +1,121 @@
+"""The file for `--labels`: the input's rows as they were, and a last column `cluster`."""
+
+import csv
+import io
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.cli.files.source import Source
+
+SHEET_SHAPE = 1 << 20, 1 << 14
+# A spreadsheet would run these, unless they are a bare sign or number.
+FORMULA = r"^\s*[-+=@]"
+HARMLESS = r"^\s*[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$"
+# Such a number loses nothing in a sheet's cell; 007 and long codes would.
+PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})$|^-?(0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,2})?$"
+
+
+def _labelled(source: Source, labels: HostArray) -> pa.Table:
+    if source.is_matrix:
+        return pa.table({"cluster": labels})
+    spare = "cluster"
+    while spare in source.names:
+        spare = f"previous_{spare}"
+    names = [spare if name == "cluster" else name for name in source.names]
+    return pa.table([*source.rows.columns, labels], [*names, "cluster"])
+
+
+def _write_text(delimiter: str, source: Source, labels: HostArray, path: Path) -> None:
+    table = _labelled(source, labels)
+    columns = [each if _is_number(each) else _inert(_as_text(each)) for each in table.columns]
+    header = io.StringIO()
+    names = _inert(pa.chunked_array([table.column_names])).to_pylist()
+    csv.writer(header, delimiter=delimiter).writerow(names)
+
+    def write(quoting: str) -> None:
+        style = pyarrow.csv.WriteOptions(False, delimiter=delimiter, quoting_style=quoting)
+        with path.open("wb") as file:
+            file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+            pyarrow.csv.write_csv(pa.table(columns, table.column_names), file, style)
+
+    try:
+        write("none")
+    except pa.ArrowInvalid:  # some cell needs quotes, and Arrow gives them to all or to none
+        write("needed")
+
+
+def _write_workbook(source: Source, labels: HostArray, path: Path) -> None:
+    import xlsxwriter
+
+    table = _labelled(source, labels)
+    columns = list(map(_sheet_values, table.columns))
+    settings = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
+    with path.open("wb") as file, xlsxwriter.Workbook(file, settings) as book:
+        sheet = book.add_worksheet("clusters")
+        for row, values in enumerate([table.column_names, *zip(*columns, strict=True)]):
+            for place, value in enumerate(values):
+                if isinstance(value, float):
+                    sheet.write_number(row, place, value)
+                elif value:
+                    sheet.write_string(row, place, value)
+
+
+def _write_parquet(source: Source, labels: HostArray, path: Path) -> None:
+    from pyarrow.parquet import write_table
+
+    with path.open("wb") as file:
+        write_table(_labelled(source, labels), file)
+
+
+def _write_array(source: Source, labels: HostArray, path: Path) -> None:
+    with path.open("wb") as file:
+        np.save(file, labels)
+
+
+def _is_number(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:  # lists, records and bytes
+        values = [None if value is None else str(value) for value in column.to_pylist()]
+        return pa.chunked_array([values], pa.string())
+
+
+def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before formulas, which spreadsheets then show as text."""
+    is_formula = pc.and_not(
+        *(pc.match_substring_regex(column, each) for each in (FORMULA, HARMLESS))
+    )
+    if not pc.any(is_formula).as_py():
+        return column
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
+    text = _as_text(column)
+    is_number = pc.match_substring_regex(text, PLAIN_NUMBER).to_pylist()
+    return [
+        float(cell) if wanted and math.isfinite(float(cell)) else cell
+        for cell, wanted in zip(text.to_pylist(), is_number, strict=True)
+    ]
+
+
+WRITERS: dict[str, Callable[[Source, HostArray, Path], None]] = {
+    **dict.fromkeys(["", ".csv", ".txt"], partial(_write_text, ",")),
+    ".tsv": partial(_write_text, "\t"),
+    ".xlsx": _write_workbook,
+    ".parquet": _write_parquet,
+    ".npy": _write_array,
+}

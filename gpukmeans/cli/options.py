@@ -1,0 +1,100 @@
+"""The commands and their options. Nothing heavy is imported here, so that help comes at once."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import NoReturn
+
+MOST_KS = 100
+EXAMPLE = "example: gpukmeans fit customers.csv -k 2..8 --labels clustered.csv"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The usage would bury the cause under ten lines."""
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="gpukmeans", description="Fast, exact k-means.", epilog=EXAMPLE)
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_fit(commands.add_parser("fit", help="cluster the rows of a file", epilog=EXAMPLE))
+    _add_predict(commands.add_parser("predict", help="assign rows to a saved model's clusters"))
+    commands.add_parser("demo", help="cluster the Wine data and a photograph")
+    check = commands.add_parser("check", help="list the devices, and compare their results")
+    check.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
+    return parser
+
+
+def _add_fit(parser: Parser) -> None:
+    add = parser.add_argument_group("clustering").add_argument
+    add("-k", required=True, type=_ks, help="the number of clusters, or a range such as 2..12")
+    add("--seed", type=_count, default=0, help="of the random starts (default: 0)")
+    metrics = ["euclidean", "manhattan", "minkowski", "cosine"]
+    add("--metric", choices=metrics, default="euclidean", help="(default: euclidean)")
+    add("-p", type=float, default=2.0, help="the power for --metric minkowski (default: 2)")
+    add("--no-standardize", action="store_true", help="take a table's numbers as they are")
+    add("--max-memory", metavar="SIZE", help="stream a .npy file in this much, such as 8GB")
+
+    about = "Give names, or positions from 0, separated by commas. 2..5 means four positions."
+    add = parser.add_argument_group("columns", about).add_argument
+    for option, meaning in {
+        "--columns": "use only these",
+        "--ignore": "leave these out",
+        "--categorical": "read these as categories, or 'all'",
+        "--numeric": "read these as numbers, even if they look like identifiers",
+    }.items():
+        add(option, action="append", default=[], metavar="LIST", help=meaning)
+    add("--truth", metavar="COLUMN", help="leave it out, and compare its classes with the clusters")
+
+    add = parser.add_argument_group("saving").add_argument
+    add("--model", type=Path, metavar="OUT", help="save the model, for `gpukmeans predict`")
+    add("--report", type=Path, metavar="OUT.html", help="write a page of plots and profiles")
+    _add_shared(parser)
+
+
+def _add_predict(parser: Parser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="saved by `fit --model`")
+    _add_shared(parser)
+
+
+def _add_shared(parser: Parser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="CSV, TSV, gzipped text, Excel, Parquet or .npy")
+    labels = "write each row with its cluster: .csv, .tsv, .xlsx, .parquet or .npy"
+    add("--labels", type=Path, metavar="OUT", help=labels)
+    add("--json", action="store_true", help="print the results as JSON")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+
+    add = parser.add_argument_group("reading", "For files that leave a doubt.").add_argument
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
+    add("--skip-rows", type=_count, default=0, metavar="N", help="pass over the first N rows")
+    add("--delimiter", type=_delimiter, metavar="CHARACTER", help="between cells, or 'tab'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' as in 1.5, or ',' as in 1,5")
+    add("--encoding", default="utf-8", help="such as gbk, cp1252 or utf-16 (default: utf-8)")
+    add("--sheet", metavar="NAME", help="of a workbook, by name or position from 0")
+
+
+def _ks(text: str) -> range:
+    match = re.fullmatch(r"(\d{1,10})(?:\.\.(\d{1,10}))?", text)
+    ks = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not ks or ks[0] < 1:
+        raise argparse.ArgumentTypeError(
+            f"give a number from 1 up, or a rising range such as 2..12; got {text!r}"
+        )
+    if len(ks) > MOST_KS:
+        raise argparse.ArgumentTypeError(f"{text} is {len(ks):,} fits; the limit is {MOST_KS}")
+    return ks
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,9}", text):
+        raise argparse.ArgumentTypeError(f"give a whole number of up to 9 digits; got {text!r}")
+    return int(text)
+
+
+def _delimiter(text: str) -> str:
+    character = "\t" if text in ("tab", r"\t") else text
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"give one character, or 'tab'; got {text!r}")
+    return character

@@ -1,0 +1,143 @@
+"""The results on the screen."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from gpukmeans.cli.messages import complain, counted, printable
+
+MOST_ROWS, MOST_CLUSTERS, MOST_NAMES, LONGEST_CELL = 60, 40, 20, 32
+SIGNIFICANT_DIGITS = 4
+GAP = 2  # between a table's columns
+
+
+def show(results: dict[str, Any], as_json: bool) -> None:
+    for note in results["notes"]:
+        complain(f"note: {note}")
+    if as_json:
+        print(json.dumps(results, indent=2, allow_nan=False))
+        return
+    _print_reading(results)
+    if "choice_of_k" in results:
+        _print_choice(results)
+    _print_clusters(results)
+    if "truth" in results:
+        _print_truth(results["truth"], results["rows"])
+
+
+def _print_reading(results: dict[str, Any]) -> None:
+    header = "with" if results["header"] else "without"
+    rows = counted(results["rows"], "row")
+    print(printable(f"{results['file']}: {rows}, {results['format']}, {header} a header"))
+    for what in results["skipped"][:MOST_NAMES]:
+        print(printable(f"  skipped {what}"))
+    for title, names in _grouped(results.get("columns", {})).items():
+        is_scaled = results["standardized"] and title != "nominal"
+        print(f"  {title}{', standardized' * is_scaled}: {_listed(names)}")
+    for title, names in _grouped(results.get("left_out", {})).items():
+        print(f"  left out, {title}: {_listed(names)}")
+    if gaps := results.get("gaps"):
+        print(
+            f"  gaps, taken as the mean: {_listed([f'{n:,} in {name}' for name, n in gaps.items()])}"
+        )
+
+
+def _print_choice(results: dict[str, Any]) -> None:
+    table = results["choice_of_k"]
+    print()
+    columns = [[name.replace("_", "-"), *_formatted(values)] for name, values in table.items()]
+    _print_table(list(zip(*columns, strict=True)))
+    n_sampled = results["silhouette_rows"]
+    sample = f", on a sample of {n_sampled:,} rows" * (n_sampled < results["rows"])
+    print(f"k = {results['k']} has the highest silhouette{sample}.")
+
+
+def _print_clusters(results: dict[str, Any]) -> None:
+    print(f"\n{counted(results['k'], 'cluster')}", end="")
+    if "inertia" in results:
+        ending = "" if results["converged"] else " without converging"
+        iterations = counted(results["iterations"], "iteration")
+        print(
+            f", inertia {results['inertia']:.8g}, {iterations} on {results['device']}", end=ending
+        )
+    print("\n")
+    sizes = results["sizes"]
+    rows = [
+        ["cluster", *map(str, range(len(sizes)))],
+        ["rows", *_formatted(sizes)],
+        ["share", *(f"{size / results['rows']:.1%}" for size in sizes)],
+    ]
+    for name, values in list(results.get("profile", {}).items())[: MOST_ROWS + 1]:
+        shares = results["shares"].get(name)
+        rows.append([name, *(map(_category, values, shares) if shares else _formatted(values))])
+    _print_table(rows, MOST_ROWS)
+
+
+def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
+    print(printable(f"Classes of column {truth['column']} against clusters").join("\n\n"))
+    rows = [["", *(f"cluster {label}" for label in truth["clusters"])]]
+    for name, counts in zip(truth["classes"], truth["counts"], strict=True):
+        rows.append([f"class {name}", *_formatted(counts)])
+    _print_table(rows, MOST_ROWS)
+    index = truth["adjusted_rand_index"]
+    print(f"\n{truth['wrong']:,} of {truth['rows']:,} wrong; adjusted Rand index {index:.4f}")
+    if truth["rows"] < n_rows:
+        print(f"Not counted: {counted(n_rows - truth['rows'], 'row')} without a class")
+
+
+def _print_table(rows: Sequence[Sequence[str]], most_rows: int | None = None) -> None:
+    """Continue below with the columns that do not fit, so that no number is ever cut."""
+    shown = [
+        [printable(c, LONGEST_CELL) for c in row[: MOST_CLUSTERS + 1]] for row in rows[:most_rows]
+    ]
+    widths = [max(map(cell_len, column)) + GAP for column in zip(*shown, strict=True)]
+    blocks, room = [[0]], Console().width
+    for place, width in enumerate(widths[1:], 1):
+        if len(blocks[-1]) > 1 and sum(widths[each] for each in blocks[-1]) + width > room:
+            blocks.append([0])
+        blocks[-1].append(place)
+    console = Console(width=sum(widths))
+    for block in blocks:
+        table = Table.grid(
+            Column(), *(Column(justify="right") for _ in block[1:]), padding=(0, GAP)
+        )
+        for index, row in enumerate(shown):
+            table.add_row(*(Text(row[place]) for place in block), style=None if index else "bold")
+        console.print(table, *[""] * (block is not blocks[-1]))
+    if len(shown) < len(rows) or len(shown[0]) < len(rows[0]):
+        print("... and more, which --json prints in full")
+
+
+def _formatted(values: Iterable[Any]) -> list[str]:
+    """Give floats the same decimals, and enough of them to show how they differ."""
+    values = list(values)
+    floats = [value for value in values if isinstance(value, float)]
+    largest = max(map(abs, floats), default=0) or 1
+    spread = (max(floats) - min(floats)) * 100 if floats else 0
+    decimals = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(min(largest, spread or largest)))
+    form = f",.{min(max(decimals, 0), 9)}f" if 1e-5 < largest < 1e15 else ".4g"
+    forms = {float: form, int: ","}
+    return ["-" if v is None else format(v, forms.get(type(v), "")) for v in values]
+
+
+def _category(value: Any, share: float | None) -> str:
+    name = "missing" if value is None else printable(value, LONGEST_CELL - len(" (100%)"))
+    return "-" if share is None else f"{name} ({share:.0%})"
+
+
+def _grouped(reasons: dict[str, str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return groups
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
+    return ", ".join(printable(name, 2 * LONGEST_CELL) for name in names[:MOST_NAMES]) + more

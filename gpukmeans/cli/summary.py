@@ -1,0 +1,70 @@
+"""The results as plain data, which is printed as JSON or laid out for reading."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.cli.clustering import Choice, Fitted
+from gpukmeans.cli.files.source import Source
+from gpukmeans.data.columns import NominalColumn
+from gpukmeans.data.tables import as_table
+from gpukmeans.estimators.mixed import MixedKMeans
+
+
+def of_file(path: Path, source: Source) -> dict[str, Any]:
+    return {
+        "file": str(path),
+        "format": source.form,
+        "header": source.has_header,
+        "rows": len(source.rows),
+        "skipped": source.skipped,
+    }
+
+
+def of_sizes(sizes: HostArray) -> dict[str, Any]:
+    return {"k": len(sizes), "sizes": sizes.tolist()}
+
+
+def of_fit(found: Fitted, choice: Choice) -> dict[str, Any]:
+    model, profiles = found.model, found.profiles
+    results = of_sizes(model.cluster_sizes_) | {
+        "columns": {column.name: column.kind for column in found.columns},
+        "left_out": {**choice.left_out, **{str(name): why for name, why in found.left_out.items()}},
+        "gaps": _count_gaps(found) if isinstance(model, MixedKMeans) else {},
+        "standardized": isinstance(model, MixedKMeans) and model.standardize,
+        "inertia": model.inertia_,
+        "iterations": model.n_iter_,
+        "converged": bool(model.converged_),
+        "device": model.device_,
+        "profile": {
+            column.name: [_plain(column.decode(center)) for center in centers]
+            for column, centers in zip(found.columns, profiles.centers.T.tolist(), strict=True)
+        },
+        "shares": {
+            column.name: list(map(_plain, shares))
+            for column, shares in zip(found.columns, profiles.shares.T.tolist(), strict=True)
+            if isinstance(column, NominalColumn)
+        },
+    }
+    if found.selection is not None:
+        table = found.selection.table
+        results["choice_of_k"] = {name: list(map(_plain, table[name].tolist())) for name in table}
+        results["silhouette_rows"] = found.selection.silhouette_rows
+    return results
+
+
+def _count_gaps(found: Fitted) -> dict[Any, int]:
+    """Those among numbers, which the fit filled in. Among categories a gap is one of them."""
+    table = as_table(found.X)
+    numeric = [column for column in found.columns if not isinstance(column, NominalColumn)]
+    counts = {column.name: int(np.isnan(column.read(table)).sum()) for column in numeric}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | None) else str(value)
