@@ -16,8 +16,11 @@ from sklearn.datasets import load_wine
 
 import gpukmeans
 from gpukmeans import KMeans, MixedKMeans
+from gpukmeans.backends import selection
+from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.cli import commands
 from gpukmeans.cli.main import main
+from gpukmeans.estimators.saving import save
 from tests.checks import blobs, run_python
 
 
@@ -48,10 +51,16 @@ class Shell:
         return errors
 
 
+def plain_backend(device, *job, select=selection.select_backend):
+    """The bits are the same, and no kernels are compiled."""
+    return ArrayBackend() if device in ("auto", "cpu") else select(device, *job)
+
+
 @pytest.fixture
 def shell(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(selection, "select_backend", plain_backend)
     return Shell(capsys)
 
 
@@ -60,7 +69,7 @@ def wine(shell):
     """As UCI has it: no header, and the class first."""
     X, classes = load_wine(return_X_y=True)
     table = np.column_stack([classes + 1, X])
-    np.savetxt("wine.data", table, "%g", ",")
+    np.savetxt("wine.data", table, "%.10g", ",")
     return table
 
 
@@ -181,7 +190,7 @@ def test_users_text_stays_text(shell):
     assert rows[0][1:3] == ["-5.5", "007"]
 
     shell.text("fit odd.csv -k 2 --labels out.xlsx")
-    with CalamineWorkbook.from_path("out.xlsx") as book:
+    with CalamineWorkbook.from_path("out.xlsx", load_merged_cells=False) as book:
         assert book.get_sheet_by_index(0).to_python()[1][:3] == ["=1+1", -5.5, "007"]
 
 
@@ -237,7 +246,7 @@ def test_one_failed_output_keeps_all_old_ones(shell, wine, monkeypatch):
 
 def test_predict_takes_models_saved_from_python(shell, wine):
     model = MixedKMeans(3, categorical=[0], random_state=0).fit(wine)
-    gpukmeans.save(model, "model")
+    save(model, "model")
     assert shell.json("predict model wine.data")["sizes"] == model.cluster_sizes_.tolist()
     assert "wine.data" in shell.error("predict wine.data model")
     assert "is also an input" in shell.error("predict model wine.data --labels model")

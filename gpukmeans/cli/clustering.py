@@ -94,8 +94,10 @@ def cluster(source: Source, choice: Choice, options: Namespace) -> Fitted:
         "device": options.device,
     } | ({"verbose": 1} if sys.stderr.isatty() else {})
     if source.is_matrix:
-        X = source.table(choice.used) if choice.left_out else source.rows
+        X = source.rows[:, list(map(int, choice.used))] if choice.left_out else source.rows
         model, tried = _fit_numbers(X, options, shared | {"n_init": "auto"})
+        if choice.left_out:
+            model.feature_names_in_ = np.array(choice.used, object)
         centers = model.cluster_centers_
         columns = list(map(NumericColumn, choice.used))
         return Fitted(model, X, columns, Profiles(centers, np.full(centers.shape, np.nan)), tried)
@@ -105,8 +107,8 @@ def cluster(source: Source, choice: Choice, options: Namespace) -> Fitted:
     return (_by_cosine if options.metric == "cosine" else _mixed)(X, choice, options, shared)
 
 
-def complete_numbers(columns: Sequence[Column], values: Sequence[HostArray]) -> pa.Table:
-    """Return the table for a `KMeans`, which takes neither categories nor gaps."""
+def complete_numbers(columns: Sequence[Column], values: Sequence[HostArray]) -> HostArray:
+    """Return the matrix for a `KMeans`, which takes neither categories nor gaps."""
     for column, numbers in zip(columns, values, strict=True):
         if column.kind != "numeric":
             raise ValueError(
@@ -118,7 +120,7 @@ def complete_numbers(columns: Sequence[Column], values: Sequence[HostArray]) -> 
                 f"Column {column.name!r} has a gap at row {is_gap.argmax()}. Numbers that are "
                 "taken as they are must be complete."
             )
-    return pa.table(list(values), [column.name for column in columns])
+    return np.column_stack(values)
 
 
 def _mixed(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str, Any]) -> Fitted:
@@ -146,10 +148,11 @@ def _by_cosine(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str
     if len(left_out) == X.num_columns:
         raise ValueError(f"The file has no usable column. Left out: {left_out}.")
     found = survey(as_table(X.drop_columns(list(left_out))), "auto", None, None, screen=False)
-    X = complete_numbers(found.columns, found.values)
-    model, tried = _fit_numbers(X, options, shared)
+    matrix = complete_numbers(found.columns, found.values)
+    model, tried = _fit_numbers(matrix, options, shared)
+    model.feature_names_in_ = np.array([column.name for column in found.columns], object)
     means = Profiles.of(found, model.labels_, model.cluster_sizes_, None, tallies.weighted_mean)
-    return Fitted(model, X, found.columns, means, tried, left_out)
+    return Fitted(model, matrix, found.columns, means, tried, left_out)
 
 
 def _fit_numbers(

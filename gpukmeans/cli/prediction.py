@@ -42,10 +42,10 @@ def assign(model: KMeans | MixedKMeans, source: Source, decimal: str | None) -> 
     table = source.table(_matches(names, given, source)).rename_columns(names)
     as_text = [name for name in names if kinds.get(name) in ("nominal", "ordered")]
     table = with_numbers(table, as_text, decimal, source.delimiter)
-    if isinstance(model, KMeans):
-        columns = list(map(NumericColumn, names))
-        table = complete_numbers(columns, read_columns(columns, as_table(table)))
-    return np.asarray(model.predict(table if given else np.asarray(table)))
+    if isinstance(model, MixedKMeans):
+        return np.asarray(model.predict(table if given else np.asarray(table)))
+    columns = list(map(NumericColumn, names))
+    return np.asarray(model.predict(complete_numbers(columns, read_columns(columns, as_table(table)))))
 
 
 def _matches(used: list[str], given: list[str], source: Source) -> list[str]:

@@ -43,9 +43,8 @@ def _print_reading(results: dict[str, Any]) -> None:
     for title, names in _grouped(results.get("left_out", {})).items():
         print(f"  left out, {title}: {_listed(names)}")
     if gaps := results.get("gaps"):
-        print(
-            f"  gaps, taken as the mean: {_listed([f'{n:,} in {name}' for name, n in gaps.items()])}"
-        )
+        places = [f"{count:,} in column {name}" for name, count in gaps.items()]
+        print(f"  gaps, taken as the mean: {_listed(places)}")
 
 
 def _print_choice(results: dict[str, Any]) -> None:

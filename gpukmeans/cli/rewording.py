@@ -27,6 +27,8 @@ def in_file_terms(source: Source) -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         warnings.filterwarnings("error", DOUBTFUL_NUMBERS)
+        # Matrices have no names, but their columns were picked by those of the model.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
         try:
             yield notes
         except (ValueError, TypeError, UserWarning) as error:

@@ -52,7 +52,7 @@ class Source:
         return self.rows.select(names)
 
     def find_all(self, lists: Iterable[str], option: str) -> list[str]:
-        """Return the columns that lists of names, positions and ranges mean, in the file's order."""
+        """Return the columns meant by lists of names, positions and ranges, in file order."""
         names, found = self.names, set[str]()
         for text in lists:
             for entry in [text] if text in names else text.split(","):

@@ -111,15 +111,15 @@ def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Tab
         cells = pyarrow.csv.read_csv(
             pa.py_buffer(text.encode()),
             # With threads, Arrow cannot tell the number of a row.
-            pyarrow.csv.ReadOptions(False, LONGEST_ROW, column_names=positions(width)),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=LONGEST_ROW, column_names=positions(width)),
             pyarrow.csv.ParseOptions(
-                delimiter,
+                delimiter=delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_other_width,
             ),
             pyarrow.csv.ConvertOptions(
-                False, column_types=dict.fromkeys(positions(width), pa.string())
+                check_utf8=False, column_types=dict.fromkeys(positions(width), pa.string())
             ),
         )
     except pa.ArrowInvalid:

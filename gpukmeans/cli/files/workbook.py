@@ -20,7 +20,7 @@ def read_workbook(path: Path, reading: Reading) -> Source:
                 parts = zipfile.ZipFile(file).infolist()
                 limits.check_unpacked(path, sum(part.file_size for part in parts))
             file.seek(0)
-            book = CalamineWorkbook.from_filelike(file)
+            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
         sheet = _choose_sheet(book, reading.sheet)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from error
