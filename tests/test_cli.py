@@ -190,8 +190,12 @@ def test_users_text_stays_text(shell):
     assert rows[0][1:3] == ["-5.5", "007"]
 
     shell.text("fit odd.csv -k 2 --labels out.xlsx")
-    with CalamineWorkbook.from_path("out.xlsx", load_merged_cells=False) as book:
-        assert book.get_sheet_by_index(0).to_python()[1][:3] == ["=1+1", -5.5, "007"]
+    with CalamineWorkbook.from_path("out.xlsx") as book:
+        assert book.get_sheet_by_index(0, load_merged_cells=False).to_python()[1][:3] == [
+            "=1+1",
+            -5.5,
+            "007",
+        ]
 
 
 def test_wide_results_are_folded_and_never_cut(shell, wine):

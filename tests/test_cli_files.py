@@ -97,15 +97,18 @@ def test_a_workbook_with_a_cover_a_title_and_dates(shell):
         book.add_worksheet("Cover").write(0, 0, "Read me")
         sheet = book.add_worksheet("Data")
         sheet.write("B2", "Sales")
-        sheet.write_row("B4", ["day", "amount", "rate"])
+        sheet.write_row("B4", ["day", "amount", "rate", "shop"])
+        sheet.merge_range("E5:E6", "north")
+        sheet.merge_range("E7:E8", "south")
         for row, day in enumerate([1, 3, 21, 23]):
             sheet.write_row(4 + row, 1, [date(2024, 5, day), day + 0.125, f"{day},125"])
     found = shell.json("fit book.xlsx -k 2 --decimal ,")
     assert found["skipped"] == ["sheet 'Cover'", "1 empty row", "'Sales' above the table"]
     assert sorted(zip(*found["profile"].values(), strict=True)) == [
-        ("2024-05-02", 2.125, 2.125),
-        ("2024-05-22", 22.125, 22.125),
+        ("2024-05-02", 2.125, 2.125, "north"),
+        ("2024-05-22", 22.125, 22.125, "south"),
     ]
+    assert found["shares"] == {"shop": [1, 1]}
     assert "sheets are Cover, Data" in shell.error("fit book.xlsx -k 2 --sheet 2")
 
 

@@ -10,7 +10,7 @@ from gpukmeans.cli import outputs, printing, summary
 from gpukmeans.cli.clustering import check_options, choose_columns, cluster
 from gpukmeans.cli.files.formats import read_file
 from gpukmeans.cli.files.source import find
-from gpukmeans.cli.prediction import assign, load_model, given_names
+from gpukmeans.cli.prediction import assign, given_names, load_model
 from gpukmeans.cli.rewording import in_file_terms
 from gpukmeans.cli.truth import Truth
 from gpukmeans.estimators.saving import save

@@ -42,7 +42,9 @@ def _write_text(delimiter: str, source: Source, labels: HostArray, path: Path) -
     csv.writer(header, delimiter=delimiter).writerow(names)
 
     def write(quoting: str) -> None:
-        style = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
+        style = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=delimiter, quoting_style=quoting
+        )
         with path.open("wb") as file:
             file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
             pyarrow.csv.write_csv(pa.table(columns, table.column_names), file, style)

@@ -45,7 +45,9 @@ def assign(model: KMeans | MixedKMeans, source: Source, decimal: str | None) -> 
     if isinstance(model, MixedKMeans):
         return np.asarray(model.predict(table if given else np.asarray(table)))
     columns = list(map(NumericColumn, names))
-    return np.asarray(model.predict(complete_numbers(columns, read_columns(columns, as_table(table)))))
+    return np.asarray(
+        model.predict(complete_numbers(columns, read_columns(columns, as_table(table))))
+    )
 
 
 def _matches(used: list[str], given: list[str], source: Source) -> list[str]:

@@ -74,7 +74,8 @@ def _print_clusters(results: dict[str, Any]) -> None:
     ]
     for name, values in list(results.get("profile", {}).items())[: MOST_ROWS + 1]:
         shares = results["shares"].get(name)
-        rows.append([name, *(map(_category, values, shares) if shares else _formatted(values))])
+        title = name if results["header"] else f"column {name}"
+        rows.append([title, *(map(_category, values, shares) if shares else _formatted(values))])
     _print_table(rows, MOST_ROWS)
 
 

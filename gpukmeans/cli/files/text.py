@@ -111,7 +111,9 @@ def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Tab
         cells = pyarrow.csv.read_csv(
             pa.py_buffer(text.encode()),
             # With threads, Arrow cannot tell the number of a row.
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=LONGEST_ROW, column_names=positions(width)),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=LONGEST_ROW, column_names=positions(width)
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,

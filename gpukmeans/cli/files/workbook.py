@@ -3,11 +3,13 @@
 import unicodedata
 import zipfile
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from gpukmeans.cli.files import limits
 from gpukmeans.cli.files.source import Reading, Source, find, positions
@@ -20,13 +22,13 @@ def read_workbook(path: Path, reading: Reading) -> Source:
                 parts = zipfile.ZipFile(file).infolist()
                 limits.check_unpacked(path, sum(part.file_size for part in parts))
             file.seek(0)
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-        sheet = _choose_sheet(book, reading.sheet)
+            book = CalamineWorkbook.from_filelike(file)
+        sheet = _choose_sheet(book, reading.sheet, has_merges=path.suffix.lower() != ".ods")
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from error
 
     n_above = sheet.start[0] if sheet.start else 0
-    rows = sheet.to_python()[max(reading.skip_rows - n_above, 0) :]
+    rows = _rows(sheet)[max(reading.skip_rows - n_above, 0) :]
     if not rows:
         raise ValueError(f"Sheet {sheet.name!r} of {path} is empty.")
     columns = [list(map(_as_text, column)) for column in zip(*rows, strict=True)]
@@ -36,12 +38,25 @@ def read_workbook(path: Path, reading: Reading) -> Source:
     return Source(cells, f"sheet {sheet.name!r}", False, None, row_numbers, others)
 
 
-def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
+def _choose_sheet(book: CalamineWorkbook, wanted: str | None, has_merges: bool) -> CalamineSheet:
     """By default the first that has more than one column, and so is more than a cover page."""
+    load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
     if wanted is not None:
-        return book.get_sheet_by_name(find(wanted, book.sheet_names, "--sheet", "sheet"))
-    tables = (sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.width > 1)
-    return next(tables, None) or book.get_sheet_by_index(0)
+        return load(find(wanted, book.sheet_names, "--sheet", "sheet"))
+    shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+    tables = (sheet for sheet in map(load, shown) if sheet.width > 1)
+    return next(tables, None) or load((shown or book.sheet_names)[0])
+
+
+def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+    """A cell that is merged downwards holds for each of its rows."""
+    rows: list[list[Any]] = sheet.to_python()
+    top, left = sheet.start or (0, 0)
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        if first >= top and 0 <= column - left < sheet.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _as_text(value: object) -> str:
