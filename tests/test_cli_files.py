@@ -126,6 +126,7 @@ DOUBTS = {
     "Row 10 has 2 cells, but most have 3: '1,2'": (CLEAN + "1,2\n", None),
     "Row 1 has 2 cells": ("1,2\n" + BODY, "--skip-rows 1"),
     "Line 2 has a quote": (CLEAN.replace("red", '"red', 1), None),
+    "Line 2 of saved.csv holds a NUL": (CLEAN.replace("red", "red\0"), None),
     "Row 10 repeats the header": (CLEAN + CLEAN, None),
     "Row 2, 'kg, EUR', looks like units": (f"{HEADER}\nkg,EUR,\n{BODY}", "--skip-rows 2"),
     "could be names or data": ("2023,2024,color\n" + BODY, "--header"),
@@ -149,6 +150,11 @@ def test_a_word_among_numbers_is_a_gap_with_a_note(shell):
     found = shell.json("fit ages.csv -k 2")
     assert (found["columns"], found["gaps"]) == ({"age": "numeric"}, {"age": 1})
     assert "['refused'] as missing" in found["notes"][0]
+
+
+def test_two_spellings_of_a_category_get_a_note(shell):
+    Path("saved.csv").write_text(CLEAN.replace("red", "Red", 1))
+    assert "holds both 'Red' and 'red'" in shell.run("fit saved.csv -k 2")[2]
 
 
 def test_long_codes_stay_apart(shell):

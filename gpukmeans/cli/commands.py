@@ -45,6 +45,7 @@ def fit(options: Namespace) -> None:
             (options.report, write_report),
         )
     results = summary.of_file(options.file, source) | summary.of_fit(found, choice)
+    notes += summary.notes_on_spellings(found)
     if truth is not None:
         results["truth"] = truth.compare(labels, len(found.model.cluster_sizes_))
     printing.show(results | {"notes": notes}, options.json)

@@ -17,9 +17,9 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
 
 SHEET_SHAPE = 1 << 20, 1 << 14
-# A spreadsheet would run these, unless they are a bare sign or number.
-FORMULA = r"^\s*[-+=@]"
-HARMLESS = r"^\s*[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$"
+# A spreadsheet would run a cell that starts with one of these, unless it is a bare sign or number.
+FORMULA_STARTS = [start.encode() for start in "-+=@ \t\r\n"]
+HARMLESS = r"^\s*([^-+=@\s]|[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$)"
 # Such a number loses nothing in a sheet's cell; 007 and long codes would.
 PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})$|^-?(0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,2})?$"
 
@@ -97,11 +97,12 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before formulas, which spreadsheets then show as text."""
-    is_formula = pc.and_not(
-        *(pc.match_substring_regex(column, each) for each in (FORMULA, HARMLESS))
-    )
-    if not pc.any(is_formula).as_py():
+    starts = pc.binary_slice(column.cast(pa.binary()), 0, 1)
+    suspects = column.filter(pc.is_in(starts, pa.array(FORMULA_STARTS)))
+    formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, HARMLESS)))
+    if not len(formulas):
         return column
+    is_formula = pc.is_in(column, pc.unique(formulas))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
 
 

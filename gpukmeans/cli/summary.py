@@ -1,6 +1,8 @@
 """The results as plain data, which is printed as JSON or laid out for reading."""
 
 import math
+import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,17 @@ def of_fit(found: Fitted, choice: Choice) -> dict[str, Any]:
         results["choice_of_k"] = {name: list(map(_plain, table[name].tolist())) for name in table}
         results["silhouette_rows"] = found.selection.silhouette_rows
     return results
+
+
+def notes_on_spellings(found: Fitted) -> Iterator[str]:
+    """Whether "Red" is "red" only the user knows; "a" and "A" may be two alleles."""
+    for column in found.columns:
+        seen: dict[str, str] = {}
+        for text in map(str, filter(None, getattr(column, "categories", ()))):
+            twin = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
+            if twin != text:
+                yield f"Column {column.name!r} holds both {twin!r} and {text!r}, as two categories."
+                break
 
 
 def _count_gaps(found: Fitted) -> dict[Any, int]:

@@ -13,6 +13,7 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.numerals import is_gap, is_numeral, numeric_samples
 from gpukmeans.cli.files.source import Reading, Source, positions
 from gpukmeans.cli.messages import counted
+from gpukmeans.data.cells import MISSING_TEXT
 
 MOST_TITLE_ROWS = 20
 TOTAL = re.compile(r"((grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
@@ -116,11 +117,11 @@ def _refuse_more_headers(body: Source, header: list[str], numeric: list[int]) ->
     assert body.row_numbers is not None
     first = _row(body, 0)
     above_numbers = [first[place] for place in numeric if first[place]]
-    n_words = sum(not is_gap(cell) for cell in above_numbers)
+    n_words = sum(cell.lower() not in MISSING_TEXT for cell in above_numbers)
     if 2 * n_words >= len(numeric) > 1 and not any(map(is_numeral, above_numbers)):
         raise ValueError(
             f"Row {body.row_numbers[0]}, {quoted(first)}, looks like units or a second header. "
-            "Remove it, or pass over the rows above the names with --skip-rows."
+            "Remove it, or pass over leading rows with --skip-rows."
         )
     is_header = _rows_like(body.rows, header)
     if is_header.any() and not any(map(is_numeral, header)):

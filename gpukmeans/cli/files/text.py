@@ -7,6 +7,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,14 @@ LONGEST_ROW = 1 << 24  # bytes
 
 def read_text(path: Path, reading: Reading) -> Source:
     text = _decode(path, reading.encoding)
-    text = text.split("\n", reading.skip_rows)[-1] if reading.skip_rows else text
+    text = "".join(text.split("\n", reading.skip_rows)[reading.skip_rows :])
     if not text or text.isspace():
-        raise ValueError(f"{path} is empty.")
+        raise ValueError(f"{path} is empty{' below --skip-rows' * bool(reading.skip_rows)}.")
     delimiter = reading.delimiter or _delimiter(_head(text))
     if delimiter == " ":  # columns may be padded to line up
         text = re.sub(r"(?m)^ +| +$| (?= )", "", text)
 
+    csv.field_size_limit(LONGEST_ROW)
     try:
         head = _head(text)
         width, n_above, skipped = _remarks_above(head, delimiter, reading.skip_rows)
@@ -65,16 +67,18 @@ def _decode(path: Path, encoding: str) -> str:
         raise ValueError(f"{path} is damaged or not gzip: {error}") from error
     if opener is gzip.open:
         limits.check_unpacked(path, len(text))
+    if (place := text.find("\0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise ValueError(f"Line {line} of {path} holds a NUL, so it is not {encoding} text.")
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def _head(text: str) -> list[str]:
-    lines = re.finditer(r".*\n|.+", text.rstrip() if len(text) < LONGEST_ROW else text)
-    return [line[0] for _, line in zip(range(HEAD_LINES), lines, strict=False)]
+    return [line[0] for line in islice(re.finditer(r".*\n|.+", text), HEAD_LINES)]
 
 
 def _delimiter(head: list[str]) -> str:
-    sample = "".join(line[:500].strip(" \n") + "\n" for line in head)
+    sample = "".join(line[:500].strip(" \n") + "\n" for line in head if line.strip())
     dialect = clevercsv.Detector().detect(sample, delimiters=list(DELIMITERS))
     if dialect is None:
         raise ValueError("The separator between cells is unclear. Give it with --delimiter.")
@@ -134,7 +138,6 @@ def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Tab
 
 def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
     """A cell spans lines. If a stray quote made it so, Arrow has let it swallow rows."""
-    csv.field_size_limit(LONGEST_ROW)
     reader, n_good = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 0
     try:
         for _ in reader:
