@@ -159,6 +159,22 @@ def test_a_matrix_is_taken_as_it_is(shell):
     assert shell.json("predict model classes.npy")["sizes"] == found["sizes"]
 
 
+def test_a_streamed_matrix_gives_the_same_fit(shell):
+    np.save("X.npy", blobs(20_000, 16))
+    assert shell.json("fit X.npy -k 2 --max-memory 4MB") == shell.json("fit X.npy -k 2")
+    assert "--max-memory must be" in shell.error("fit X.npy -k 2 --max-memory lots")
+    assert "a single k" in shell.error("fit X.npy -k 2..3 --max-memory 4MB")
+
+
+def test_progress_is_one_passing_line_in_a_terminal(shell, wine, monkeypatch):
+    assert shell.run("fit wine.data -k 3")[2] == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, printed, progress = shell.run("fit wine.data -k 3 --json")
+    assert json.loads(printed)["k"] == 3
+    assert "Reading" in progress and "rows moved" in progress and "\n" not in progress
+    assert progress.split("\r")[-2].isspace()
+
+
 def test_cosine_on_a_table_of_numbers(shell):
     X = np.column_stack([blobs(100, 3, dtype=np.float64), np.ones(100)])
     pd.DataFrame(X, columns=list("abcd")).to_csv("vectors.csv", index_label="id")

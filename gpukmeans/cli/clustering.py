@@ -47,10 +47,6 @@ class Fitted:
     selection: KSelection | None
     left_out: dict[Hashable, str] = field(default_factory=dict)
 
-    @property
-    def profile(self) -> dict[str, list[Any]]:
-        return self.profiles.as_columns(self.columns, self.model.cluster_sizes_)
-
 
 def check_options(options: Namespace) -> None:
     """Refuse what no file could make right, before one is read."""
@@ -68,6 +64,8 @@ def check_options(options: Namespace) -> None:
             "--max-memory streams whole .npy matrices. Tables are held in memory, and so are the "
             "columns that --columns, --ignore or --truth pick."
         )
+    if options.max_memory and len(options.k) > 1:
+        raise ValueError("A range of k needs all rows in memory. Give --max-memory a single k.")
 
 
 def choose_columns(source: Source, options: Namespace, truth: str | None) -> Choice:
@@ -92,7 +90,8 @@ def cluster(source: Source, choice: Choice, options: Namespace) -> Fitted:
         "n_init": min(max(ROWS_OF_ALL_STARTS // n_rows, 1), MOST_STARTS),
         "random_state": options.seed,
         "device": options.device,
-    } | ({"verbose": 1} if sys.stderr.isatty() else {})
+        "verbose": int(sys.stderr.isatty()),
+    }
     if source.is_matrix:
         X = source.rows[:, list(map(int, choice.used))] if choice.left_out else source.rows
         model, tried = _fit_numbers(X, options, shared | {"n_init": "auto"})
@@ -158,9 +157,11 @@ def _by_cosine(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str
 def _fit_numbers(
     X: Any, options: Namespace, shared: dict[str, Any]
 ) -> tuple[KMeans, KSelection | None]:
-    parameters = shared | {"metric": options.metric, "p": options.p}
-    if options.max_memory:
-        parameters["max_memory"] = options.max_memory
+    parameters = shared | {
+        "metric": options.metric,
+        "p": options.p,
+        "max_memory": options.max_memory,
+    }
     if len(options.k) == 1:
         return KMeans(options.k[0], **parameters).fit(X), None
     tried = select_k(X, options.k, **parameters)

@@ -50,5 +50,5 @@ def _run(options: Namespace) -> int:
         return demo()
     from gpukmeans.cli import commands
 
-    (commands.fit if options.command == "fit" else commands.predict)(options)
+    commands.run(options)
     return 0

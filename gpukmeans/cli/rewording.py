@@ -13,6 +13,7 @@ PHRASES = {
     "or list it in `categorical`": "or list it in --categorical or --ignore",
     "`categorical`": "--categorical",
     "`numeric`": "--numeric",
+    "max_memory": "--max-memory",
     "Input X ": "The matrix ",
     "X has no usable": "The file has no usable",
     " of X ": " ",

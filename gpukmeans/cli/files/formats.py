@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +19,14 @@ UNREAD = (".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", 
 
 
 def read_file(options: Namespace, known_names: Sequence[str] = ()) -> Source:
-    given = vars(options) | {"known_names": known_names}
-    reading = Reading(**{field.name: given[field.name] for field in fields(Reading)})
+    reading = Reading(
+        options.header,
+        options.skip_rows,
+        options.delimiter,
+        options.encoding,
+        options.sheet,
+        known_names,
+    )
     path, suffix = options.file, options.file.suffix.lower()
     if suffix in UNREAD:
         raise ValueError(f"{suffix} files are not read. Give CSV, TSV, Excel, Parquet or .npy.")

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,6 @@ class Reading:
     header: bool | None
     skip_rows: int
     delimiter: str | None
-    decimal: str | None
     encoding: str
     sheet: str | None
     known_names: Sequence[str] = ()  # a first row that holds them is a header
@@ -29,7 +29,7 @@ class Reading:
 class Source:
     """A file's rows: a table with its cells as they were written, or a matrix left on disk."""
 
-    rows: pa.Table | HostArray
+    rows: Any  # an Arrow table, or a NumPy array
     form: str  # such as "Parquet"
     has_header: bool
     delimiter: str | None = None
