@@ -112,6 +112,12 @@ def test_a_workbook_with_a_cover_a_title_and_dates(shell):
     assert "sheets are Cover, Data" in shell.error("fit book.xlsx -k 2 --sheet 2")
 
 
+def test_the_numbers_that_pandas_gives_as_names(shell):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3))).to_csv("frame.csv")
+    found = shell.json("fit frame.csv -k 2")
+    assert (found["rows"], found["left_out"]) == (20, {"Unnamed: 0": "identifier"})
+
+
 def test_headers_of_tables_without_numbers(shell):
     votes = "yes,no\nyes,no\nno,yes\nno,yes\n"
     for text, has_header in {votes: False, "tax,roads\n" + votes: True}.items():
@@ -127,6 +133,8 @@ DOUBTS = {
     "Row 1 has 2 cells": ("1,2\n" + BODY, "--skip-rows 1"),
     "Line 2 has a quote": (CLEAN.replace("red", '"red', 1), None),
     "Line 2 of saved.csv holds a NUL": (CLEAN.replace("red", "red\0"), None),
+    "Row 1 has 1 cell, but most have 2: 'x'": ("x\n1,5\n2,5\n", None),
+    "Row 1 has 1 cell, but most have 2: 'city'": ("city\nNew York\nSan Jose\n", None),
     "Row 10 repeats the header": (CLEAN + CLEAN, None),
     "Row 2, 'kg, EUR', looks like units": (f"{HEADER}\nkg,EUR,\n{BODY}", "--skip-rows 2"),
     "could be names or data": ("2023,2024,color\n" + BODY, "--header"),

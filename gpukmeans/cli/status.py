@@ -36,7 +36,7 @@ def status_line() -> Iterator[Callable[[str], None]]:
         return
     line = _OneLine(sys.stderr)
     try:
-        with redirect_stderr(line):  # type: ignore[type-var]
+        with redirect_stderr(line):
             yield line.draw
     finally:
         line.draw("")

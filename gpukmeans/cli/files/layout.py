@@ -97,6 +97,9 @@ def _starts_with_header(grid: Source, numeric: list[int]) -> bool:
     has_words, may_be_names = len(numerals) < len(above_numbers), _count_columns(numerals)
     if has_words and (may_be_names or 2 * len(numerals) < len(above_numbers)):
         return True
+    second = _row(grid, 1)
+    if may_be_names and len(numerals) > 2 and all("." in second[place] for place in numeric[1:]):
+        return True
     if has_words or may_be_names:
         raise ValueError(
             f"The first row, {quoted(first)}, could be names or data. Give --header or --no-header."

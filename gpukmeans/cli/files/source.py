@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Source:
     def is_matrix(self) -> bool:
         return isinstance(self.rows, np.ndarray)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         if isinstance(self.rows, np.ndarray):
             return positions(self.rows.shape[1])

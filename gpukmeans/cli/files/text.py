@@ -91,12 +91,15 @@ def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int,
     records = [(reader.line_num, cells) for cells in reader]
     widths = Counter(len(cells) for _, cells in records if any(map(str.strip, cells)))
     width = max(widths, key=lambda each: (widths[each], each), default=len(records[0][1]))
+    # "New York" and "1,5" may be whole cells, and the word above them their column's name.
+    may_be_one_column = delimiter == " " or bool(re.fullmatch(r"-?\d+,\d+\s*", head[-1]))
     n_above, skipped = 0, []
     for line_number, cells in records:
         if len(cells) == width:
             break
         if any(map(str.strip, cells)):
-            if not (cells[0].startswith("#") or is_remark(cells, width)):
+            is_title = is_remark(cells, width) and not may_be_one_column
+            if not (is_title or cells[0].startswith("#")):
                 raise _ragged(n_before + line_number, delimiter.join(cells), len(cells), width)
             skipped.append(f"{quoted(cells)} above the table")
         n_above = line_number
