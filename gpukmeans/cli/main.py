@@ -1,5 +1,6 @@
 """The `gpukmeans` command: it picks the subcommand, and turns failures into a line."""
 
+import gc
 import io
 import os
 import sys
@@ -11,6 +12,7 @@ from gpukmeans.cli.messages import complain
 from gpukmeans.cli.options import build_parser
 
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 500_000  # by default, imports spend much of their time collecting
 CLI_MODULES = {"clevercsv", "pyarrow", "python_calamine", "rich", "xlsxwriter"}
 
 
@@ -48,6 +50,7 @@ def _run(options: Namespace) -> int:
         from gpukmeans.cli.demo import demo
 
         return demo()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     from gpukmeans.cli import commands
 
     commands.run(options)

@@ -24,7 +24,8 @@ from gpukmeans.cli.messages import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 HEAD_LINES = 50
-LONGEST_ROW = 1 << 24  # bytes
+# A row must fit in a block, and small blocks are faster.
+BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
 
 
 def read_text(path: Path, reading: Reading) -> Source:
@@ -36,7 +37,7 @@ def read_text(path: Path, reading: Reading) -> Source:
     if delimiter == " ":  # columns may be padded to line up
         text = re.sub(r"(?m)^ +| +$| (?= )", "", text)
 
-    csv.field_size_limit(LONGEST_ROW)
+    csv.field_size_limit(BLOCK_BYTES)
     try:
         head = _head(text)
         width, n_above, skipped = _remarks_above(head, delimiter, reading.skip_rows)
@@ -108,18 +109,21 @@ def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int,
 
 def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Table, HostArray, int]:
     """Return the cells, each row's number in the file, and the count of lines of only spaces."""
-    odd_rows = []
+    blank: list[Any] = []
+    ragged: list[Any] = []
+    block_size = BLOCK_BYTES + BLOCK_BYTES_PER_COLUMN * width
 
     def on_other_width(row: Any) -> str:
-        odd_rows.append(row)
-        return "error" if row.text.replace(delimiter, "").strip() else "skip"
+        is_blank = not row.text.replace(delimiter, "").strip()
+        (blank if is_blank else ragged).append(row)
+        return "skip" if is_blank else "error"
 
     try:
         cells = pyarrow.csv.read_csv(
             pa.py_buffer(text.encode()),
             # With threads, Arrow cannot tell the number of a row.
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=LONGEST_ROW, column_names=positions(width)
+                use_threads=False, block_size=block_size, column_names=positions(width)
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
@@ -132,11 +136,11 @@ def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Tab
             ),
         )
     except pa.ArrowInvalid:
-        for row in odd_rows[-1:]:
+        for row in ragged:
             raise _ragged(n_before + row.number, row.text, row.actual_columns, width) from None
         raise
-    row_numbers = n_before + 1 + np.arange(len(cells) + len(odd_rows))
-    return cells, np.delete(row_numbers, [row.number - 1 for row in odd_rows]), len(odd_rows)
+    row_numbers = n_before + 1 + np.arange(len(cells) + len(blank))
+    return cells, np.delete(row_numbers, [row.number - 1 for row in blank]), len(blank)
 
 
 def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
