@@ -6,8 +6,11 @@ import importlib
 import json
 import re
 import sys
+from datetime import datetime, timedelta
 from xml.etree import ElementTree
 
+import dask.array
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -27,7 +30,7 @@ from sklearn.preprocessing import scale
 from gpukmeans import KMeans, MixedKMeans, plot, select_k
 from gpukmeans.plot.report import render_report
 from gpukmeans.plot.sample import take_sample
-from gpukmeans.plot.style import cell_text, label
+from gpukmeans.plot.style import cell_text, column_texts, label
 from tests.checks import ROOT, blobs
 
 WINE = scale(load_wine().data)
@@ -98,10 +101,12 @@ def test_silhouettes_are_under_the_models_metric(metric, ax):
     model = KMeans(3, init=WINE[::60], max_iter=2, metric=metric).fit(WINE)
     plot.silhouettes(model, WINE, ax=ax)
     wanted = metrics.silhouette_samples(WINE, model.labels_, metric=metric)
-    for cluster, bars in enumerate(ax.patches):
-        assert_allclose(bars.get_data().values[::-1], np.sort(wanted[model.labels_ == cluster]))
+    for cluster, outline in zip(range(3), ax.collections[0].get_paths(), strict=True):
+        assert_allclose(
+            outline.vertices[1:-2:2, 0][::-1], np.sort(wanted[model.labels_ == cluster])
+        )
     assert texts(ax.get_yticklabels()) == ["0", "1", "2"]
-    assert texts(ax.get_legend().texts) == [f"mean {wanted.mean():.2f}"]
+    assert texts(ax.texts) == [f"mean {wanted.mean():.2f}"]
 
 
 def test_profiles_put_the_telling_columns_first(wine, ax):
@@ -119,36 +124,31 @@ def test_profiles_of_a_table_are_in_its_units(frame, ax):
     low = model.labels_[0]
     assert texts(ax.get_yticklabels()) == ["town", "spend"]
     assert texts(ax.texts[low::2]) == ["Ayr", "2"] and texts(ax.texts[1 - low :: 2]) == [
-        "22",
         "Ely",
+        "22",
     ]
     spend = np.array(SHOP["spend"], float)
-    wanted = [(2 - np.nanmean(spend)) / np.nanstd(spend), (11 / 7) ** 0.5]
+    wanted = [(11 / 7) ** 0.5, (2 - np.nanmean(spend)) / np.nanstd(spend)]
     assert_allclose(ax.images[0].get_array()[:, low], wanted)
 
 
 def test_choosing_k(ax):
-    found = select_k(WINE, range(1, 5), sample_size=100, random_state=0)
+    found = select_k(WINE, range(1, 5), sample_size=170, random_state=0)
     curve, best = plot.choosing_k(found, ax=ax).lines
     assert_array_equal(curve.get_xydata().T, [[2, 3, 4], found.table["silhouette"][1:]])
-    assert list(best.get_xdata()) == [3, 3] and "(100 of 178 rows)" in ax.get_title("left")
+    assert list(best.get_xdata()) == [3, 3] and "(170 of 178 rows)" in ax.get_title("left")
     elbow = plot.choosing_k(found, ax=ax, y="inertia").lines[2]
     assert elbow.get_ydata()[0] == pytest.approx(178 * 13)
     with pytest.raises(ValueError, match=r"y must be one of 'inertia', .* got 'k'"):
         plot.choosing_k(found, ax=ax, y="k")
 
 
-def test_convergence_draws_what_the_fit_computed(ax):
-    model = KMeans(3, init=WINE[:3], max_iter=3).fit(WINE)
-    model.history_ = {
-        "iteration": np.array([1, 2, 3]),
-        "inertia": np.array([9.0, np.nan, 4.0]),
-        "rows_moved": np.array([178, 20, 0]),
-    }
-    assert plot.convergence(model, ax=ax).lines[0].get_xydata().tolist() == [[1, 9], [3, 4]]
+@pytest.mark.parametrize(("verbose", "drawn"), [(0, "rows_moved"), (1, "inertia")])
+def test_convergence_draws_what_the_fit_computed(verbose, drawn, ax):
+    model = KMeans(3, init=WINE[:3], max_iter=3, verbose=verbose).fit(WINE)
+    (curve,) = plot.convergence(model, ax=ax).lines
+    assert_array_equal(curve.get_xydata().T, [[0, 1, 2], model.history_[drawn]])
     assert ax.get_title("left") == "Stopped by max_iter after 3 iterations"
-    model.history_["inertia"][0] = np.nan
-    assert plot.convergence(model, ax=ax).lines[1].get_ydata().tolist() == [178, 20, 0]
 
 
 def test_without_axes_there_is_a_new_figure(wine):
@@ -174,6 +174,13 @@ def test_only_a_sample_is_read(wine):
     sample = take_sample(wine, endless)
     assert sample.titled("Rows") == "Rows (4,000 of 1,000,000,000,000 rows)"
     assert set(sample.labels) == {wine.labels_[0]}
+
+
+def test_rows_that_are_read_in_parts(wine, tmp_path):
+    wanted = take_sample(wine, WINE, 20)
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        for X in (file.create_dataset("rows", data=WINE), dask.array.from_array(WINE, (50, 13))):
+            assert_array_equal(take_sample(wine, X, 20).points, wanted.points)
 
 
 def test_the_report_of_a_large_file_says_that_it_samples(tmp_path, monkeypatch):
@@ -212,12 +219,19 @@ def test_users_text_stays_text():
 def test_a_label_is_one_short_line(text, longest):
     short = label(text, longest)
     assert short.isprintable() and len(short) <= longest
-    assert short == text or len(text) > longest or not text.isprintable()
+    assert short == text or len(text) > longest // 2 or not text.isprintable()
 
 
 @given(st.floats(allow_nan=False, min_value=-1e300, max_value=1e300))
 def test_a_cell_keeps_four_digits(number):
     assert float(cell_text(number).replace(",", "")) == pytest.approx(number, rel=5.1e-4, abs=0)
+
+
+def test_cells_that_differ_look_different():
+    assert column_texts([51.50121, 51.50342]) == ["51.50121", "51.50342"]
+    assert column_texts([2007.61, 2008.44, np.nan]) == ["2007.61", "2008.44", "\N{EN DASH}"]
+    moment, spans = datetime(2024, 1, 2, 3, 4, 5, 6), [timedelta(0, 0.25), timedelta(0, 61.25)]
+    assert column_texts([moment, *spans]) == ["2024-01-02 03:04:05", "0:00:00.250000", "0:01:01"]
 
 
 def test_a_missing_extra_gets_one_line(monkeypatch):

@@ -12,6 +12,7 @@ import struct
 import zipfile
 from datetime import date, datetime
 
+import dask.array
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -175,6 +176,12 @@ def test_labels_are_narrow_or_left_out(path):
     assert not hasattr(load(path), "labels_") and load(path).predict([[7.2]]) == [7]
 
 
+def test_lazy_labels_are_not_computed(path):
+    model = KMeans(2, init=[[0], [9]]).fit(dask.array.from_array(np.array([[0.0], [1], [9]])))
+    again = reloaded(model, path)
+    assert not hasattr(again, "labels_") and again.cluster_centers_.tolist() == [[0.5], [9]]
+
+
 def test_what_cannot_be_saved_leaves_the_old_file(path, monkeypatch):
     path.write_text("old")
     model = KMeans(2, init=lambda X, k, random_state: X[:k], n_init=1).fit(MATRIX)
@@ -328,8 +335,8 @@ def test_a_well_formed_file_of_nonsense_is_refused_or_works(name, path):
                 lambda model=model: model.transform(MATRIX if hasattr(model, "assign") else TABLE)
             )
             getattr(model, "describe", list)()
-        except ValueError as error:  # it has become a model of other columns
-            assert re.search("X |Column|feature names", str(error))
+        except ValueError as error:  # it has become a model of other columns, or a huge p
+            assert re.search("X |Column|feature names|could overflow", str(error))
     assert n_refused > 150
 
 

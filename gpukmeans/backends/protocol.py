@@ -113,6 +113,8 @@ class Backend(Protocol):
 
     device: str
     xp: Any  # the array module
+    n_threads: int
+    chunk_size: int  # values in a temporary array
     tile_side: int  # of a square of distances that it computes well
 
     def active(self) -> AbstractContextManager[object]:
@@ -145,6 +147,9 @@ class Backend(Protocol):
 
     def nearest(self, rows: Rows, centers: Array) -> Array:
         """Assign rows once, in bounded memory."""
+
+    def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
+        """Label the rows of some problems of a `Stack`, each among its own centers [b, k, d]."""
 
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner: ...
 

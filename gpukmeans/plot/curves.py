@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.estimators.choosing import KSelection
-from gpukmeans.plot.style import INK, PALETTE, prepared
+from gpukmeans.plot.style import PALETTE, mark, prepared, whole_ticks
 
 MOST_MARKERS = 40
 FIGURE_NAMES = {
@@ -42,7 +41,7 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
 
 
 def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silhouette") -> Axes:
-    """Draw a column of `selection.table` against k, and mark the best k.
+    """Draw a column of `selection.table` against k, and mark the k of highest silhouette.
 
     `y` is "silhouette", "inertia" (the elbow), "calinski_harabasz" or "davies_bouldin".
     """
@@ -50,10 +49,9 @@ def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silho
     if y == "silhouette" and selection.sampled:
         title += f" ({selection.silhouette_rows:,} of {selection.n_rows:,} rows)"
     ax = _curve(ax, title, selection.table, "k", y)
-    best = selection.best_k
-    ax.axvline(best, color=INK, linestyle="--", lw=1, label=f"highest silhouette: k = {best}")
+    ax.margins(y=0.12)
+    mark(ax, selection.best_k, f"k = {selection.best_k}")
     ax.set_xlabel("Number of clusters, k")
-    ax.legend(frameon=False)
     return ax
 
 
@@ -65,7 +63,7 @@ def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -
     ax = prepared(ax, title)
     marker = "o" if is_known.sum() <= MOST_MARKERS else None
     ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(whole_ticks())
     ax.set_ylabel(FIGURE_NAMES[y])
     ax.grid(axis="y", alpha=0.3)
     return ax

@@ -19,7 +19,7 @@ from gpukmeans.plot.curves import choosing_k, convergence
 from gpukmeans.plot.heatmap import MOST_COLUMNS, profiles
 from gpukmeans.plot.rows import clusters, silhouettes
 from gpukmeans.plot.sample import Sample, take_sample
-from gpukmeans.plot.style import cell_text, colors_of
+from gpukmeans.plot.style import cell_text, colors_of, column_texts
 
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
@@ -68,7 +68,7 @@ def render_report(
             raise ValueError(
                 f"profile has {len(cells)} cells in column {name!r}, for {n_clusters} clusters."
             )
-    columns = {name: list(map(cell_text, cells)) for name, cells in profile.items()}
+    columns = {name: column_texts(cells) for name, cells in profile.items()}
     if columns.get("cluster") == list(map(cell_text, range(n_clusters))):
         del columns["cluster"]  # the table numbers the clusters itself
     environment = Environment(
@@ -89,14 +89,18 @@ def render_report(
     )
 
 
+def _count_columns(model: Any) -> int:
+    return len(getattr(model, "column_kinds_", ())) or int(model.n_features_in_)
+
+
 def _facts(model: Any, sample: Sample) -> dict[str, str]:
     p = sample.metric.p
     distance = type(sample.metric).__name__ + f" (p = {p:g})" * isinstance(sample.metric, Minkowski)
     kinds = getattr(model, "column_kinds_", {})
     return {
-        "Rows": cell_text(sample.n_rows),
-        "Columns used": cell_text(len(kinds) or model.n_features_in_),
-        "Clusters": cell_text(len(sample.centers)),
+        "Rows": f"{sample.n_rows:,}",
+        "Columns used": f"{_count_columns(model):,}",
+        "Clusters": f"{len(sample.centers):,}",
         "Distance": distance + " and VDM" * ("nominal" in kinds.values()),
         "Inertia": cell_text(model.inertia_),
     }
@@ -105,7 +109,7 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
 def _pictures(
     model: Any, X: Any, sample: Sample, selection: KSelection | None
 ) -> Iterator[Picture]:
-    n_lines = min(len(getattr(model, "column_kinds_", ())) or model.n_features_in_, MOST_COLUMNS)
+    n_lines = min(_count_columns(model), MOST_COLUMNS)
     yield Picture(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "
@@ -131,7 +135,6 @@ def _pictures(
             "Higher is better. Without a clear peak, the data suggests no one number of clusters.",
             partial(choosing_k, selection),
         )
-    if hasattr(model, "history_"):
-        yield Picture(
-            "Convergence", "The course of the run that was kept.", partial(convergence, model)
-        )
+    yield Picture(
+        "Convergence", "The course of the run that was kept.", partial(convergence, model)
+    )

@@ -4,13 +4,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from sklearn.decomposition import PCA
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.silhouette import silhouette_samples
 from gpukmeans.plot.sample import Sample, column_names, take_sample
-from gpukmeans.plot.style import INK, MOST_NAMED_CLUSTERS, colors_of, label, prepared, verbatim
+from gpukmeans.plot.style import (
+    INK,
+    MOST_NAMED_CLUSTERS,
+    colors_of,
+    label,
+    mark,
+    prepared,
+    verbatim,
+    whole_ticks,
+)
 
 GAP_SHARE = 0.1  # of a silhouette plot's height, between the clusters
 
@@ -24,14 +34,17 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     points, centers, names = _on_a_plane(model, sample)
     ax = prepared(ax, sample.titled("Clusters"))
     area = float(np.clip(6000 / len(points), 6, 24))
-    ax.scatter(*points.T, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
+    (x, y), (center_x, center_y) = points.T, centers.T
+    ax.scatter(x, y, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
     if len(centers) <= MOST_NAMED_CLUSTERS:
-        rims = colors_of(range(len(centers)))
-        ax.scatter(*centers.T, s=230, c="white", edgecolors=rims, lw=2)
-        for cluster, (x, y) in enumerate(centers):
-            ax.text(x, y, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
+        rims = colors_of(range(len(centers))).tolist()
+        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=rims, lw=2)
+        for cluster, (left, up) in enumerate(centers):
+            ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
     else:
-        ax.scatter(*centers.T, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+        ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+    if np.array_equal(y, sample.labels):
+        ax.yaxis.set_major_locator(whole_ticks())
     ax.set_xlabel(names[0], **verbatim())
     ax.set_ylabel(names[1], **verbatim())
     return ax
@@ -48,21 +61,23 @@ def silhouettes(
 
     ax = prepared(ax, sample.titled("Silhouettes"))
     present = np.unique(sample.labels)
-    top, middles = 0.0, []
+    top, middles, outlines = 0.0, [], []
     for cluster in present:
         widths = np.sort(values[sample.labels == cluster])[::-1]
         edges = top + np.arange(len(widths) + 1)
-        ax.stairs(widths, edges, orientation="horizontal", fill=True, color=colors_of(cluster))
+        outlines.append(np.column_stack([np.pad(widths.repeat(2), 1), edges.repeat(2)]))
         middles.append(edges.mean())
         top = edges[-1] + GAP_SHARE * len(values) / len(present)
-    mean = values.mean()
-    ax.axvline(mean, color=INK, linestyle="--", lw=1, label=f"mean {mean:.2f}")
+    ax.add_collection(PolyCollection(outlines, facecolors=colors_of(present), rasterized=True))
+    mark(ax, values.mean(), f"mean {values.mean():.2f}")
     named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
     ax.set_yticks(middles[named], list(map(str, present[named])))
     ax.set(
-        xlabel="Silhouette", ylabel="Cluster", xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, 0)
+        xlabel="Silhouette",
+        ylabel="Cluster",
+        xlim=(min(values.min(), 0) - 0.05, 1),
+        ylim=(top, -top / 10),
     )
-    ax.legend(loc="lower right", frameon=False)
     return ax
 
 
