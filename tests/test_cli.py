@@ -19,7 +19,7 @@ from gpukmeans import KMeans, MixedKMeans
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.cli import commands
-from gpukmeans.cli.main import main
+from gpukmeans.cli.main import CLI_MODULES, main
 from gpukmeans.estimators.saving import save
 from tests.checks import blobs, run_python
 
@@ -124,6 +124,14 @@ def test_predict_goes_by_name_and_ignores_other_columns(shell, penguins):
     assert found["sizes"] == np.bincount(clusters_in("fit.csv")).tolist()
     later.drop(columns="island").to_csv("less.csv", index=False)
     assert "'island', which the file lacks" in shell.error("predict model less.csv")
+
+
+def test_predict_without_names(shell):
+    Path("votes.csv").write_text("left,y,n,same\nright,n,y,same\n" * 3)
+    shell.text("fit votes.csv -k 2 --truth 0 --labels fit.csv --model model")
+    Path("new.csv").write_text("y,n,same\nn,y,same\n")
+    shell.text("predict model new.csv --labels new.out.csv")
+    assert_array_equal(clusters_in("new.out.csv"), clusters_in("fit.csv")[:2])
 
 
 def test_columns_by_name_position_and_range(shell, penguins):
@@ -270,6 +278,12 @@ def test_predict_takes_models_saved_from_python(shell, wine):
     assert shell.json("predict model wine.data")["sizes"] == model.cluster_sizes_.tolist()
     assert "wine.data" in shell.error("predict wine.data model")
     assert "is also an input" in shell.error("predict model wine.data --labels model")
+
+
+def test_check_needs_no_extra():
+    blocked = f"import sys; sys.modules.update(dict.fromkeys({sorted(CLI_MODULES)}))"
+    imports = "import gpukmeans.cli.main, gpukmeans.cli.check, gpukmeans.cli.demo; print('fine')"
+    assert run_python("-c", f"{blocked}; {imports}") == "fine\n"
 
 
 def test_help_imports_nothing_heavy_and_a_missing_extra_gets_a_hint(shell, monkeypatch):

@@ -66,7 +66,7 @@ def _predict(options: Namespace, announce: Callable[[str], None]) -> dict[str, A
         labels = assign(model, source, options.decimal)
     announce("Writing")
     outputs.write_all((options.labels, outputs.labels_writer(options.labels, source, labels)))
-    sizes = np.bincount(labels, minlength=len(model.cluster_sizes_))
+    sizes = np.bincount(labels, minlength=model._n_features_out)
     return summary.of_file(options.file, source) | summary.of_sizes(sizes) | {"notes": notes}
 
 

@@ -10,25 +10,25 @@ from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.data.columns import NumericColumn, read_columns
 from gpukmeans.data.tables import as_table
-from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.saving import load
 
 
-def load_model(path: Path, device: str) -> KMeans | MixedKMeans:
+def load_model(path: Path, device: str) -> CenterModel | MixedKMeans:
     model = load(path)
-    if not isinstance(model, KMeans | MixedKMeans):
+    if not isinstance(model, CenterModel | MixedKMeans):
         raise ValueError(f"{path} holds a {type(model).__name__}, which has no clusters.")
     model.set_params(device=device)
     return model
 
 
-def given_names(model: KMeans | MixedKMeans) -> list[str]:
+def given_names(model: CenterModel | MixedKMeans) -> list[str]:
     """Return the columns that the fit was given; none if it was given an array."""
     return list(getattr(model, "feature_names_in_", []))
 
 
-def assign(model: KMeans | MixedKMeans, source: Source, decimal: str | None) -> HostArray:
+def assign(model: CenterModel | MixedKMeans, source: Source, decimal: str | None) -> HostArray:
     given = given_names(model)
     if not given and len(source.names) != model.n_features_in_:
         raise ValueError(
@@ -53,7 +53,7 @@ def assign(model: KMeans | MixedKMeans, source: Source, decimal: str | None) -> 
 def _matches(used: list[str], given: list[str], source: Source) -> list[str]:
     """Go by name; or in order, if names are lacking and the file has just the fit's columns."""
     lacks_names = not source.has_header or all(map(str.isdecimal, given))
-    if lacks_names and len(source.names) == len(given) and not set(used) <= set(source.names):
+    if lacks_names and len(source.names) == len(given) and set(given) != set(source.names):
         in_order = dict(zip(given, source.names, strict=True))
         return [in_order[name] for name in used]
     return [find(name, source.names, "The model") for name in used]

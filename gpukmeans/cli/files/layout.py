@@ -34,8 +34,7 @@ def find_table(grid: Source, reading: Reading) -> Source:
     first, numeric = _row(grid, 0), list(map(int, numeric_samples(grid.rows[1:])))
     has_header = reading.header
     if has_header is None:
-        is_known = any(name in first and not name.isdecimal() for name in reading.known_names)
-        has_header = is_known or _starts_with_header(grid, numeric)
+        has_header = _starts_with_header(grid, numeric, reading.known_names)
     if not has_header:
         return grid
     body = _keep(grid, slice(1, None))
@@ -84,12 +83,17 @@ def _without_totals(grid: Source) -> Source:
     return grid
 
 
-def _starts_with_header(grid: Source, numeric: list[int]) -> bool:
+def _starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[str]) -> bool:
     """Names are words above numbers, or else words that their columns do not repeat."""
     first = _row(grid, 0)
+    words = {cell.casefold() for cell in first if not cell.isdecimal()}
+    if words.intersection(map(str.casefold, known_names)):
+        return True
+    above_numbers = [first[place] for place in numeric if not is_gap(first[place])]
+    if known_names and not above_numbers:  # a few new rows need not repeat anything
+        return False
     if len(grid.rows) == 1:
         return not any(map(is_numeral, first))
-    above_numbers = [first[place] for place in numeric if not is_gap(first[place])]
     if not above_numbers:
         repeats = [_count(grid, place, cell) > 1 for place, cell in enumerate(first) if cell]
         return 2 * sum(repeats) < len(repeats)
