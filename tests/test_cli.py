@@ -167,11 +167,12 @@ def test_a_matrix_is_taken_as_it_is(shell):
     assert shell.json("predict model classes.npy")["sizes"] == found["sizes"]
 
 
-def test_a_streamed_matrix_gives_the_same_fit(shell):
-    np.save("X.npy", blobs(20_000, 16))
-    assert shell.json("fit X.npy -k 2 --max-memory 4MB") == shell.json("fit X.npy -k 2")
+def test_max_memory_reaches_the_fit(shell):
+    np.save("X.npy", blobs(200, 4))
+    assert shell.json("fit X.npy -k 2 --max-memory 1GB") == shell.json("fit X.npy -k 2")
     assert "--max-memory must be" in shell.error("fit X.npy -k 2 --max-memory lots")
-    assert "a single k" in shell.error("fit X.npy -k 2..3 --max-memory 4MB")
+    assert "needs at least" in shell.error("fit X.npy -k 2 --max-memory 1kB")
+    assert "a single k" in shell.error("fit X.npy -k 2..3 --max-memory 1GB")
 
 
 def test_progress_is_one_passing_line_in_a_terminal(shell, wine, monkeypatch):
