@@ -76,7 +76,7 @@ def test_examples_run_and_links_lead_somewhere(page):
 
 
 def test_imports_point_one_way():
-    layers = ["backends", "data", "algorithms", "estimators", "cli"]
+    layers = ["backends", "data", "algorithms", "estimators", "plot", "cli"]
     for rank, layer in enumerate(layers):
         for path in (ROOT / "gpukmeans" / layer).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -115,7 +116,7 @@ def test_frames_and_lists(wrap):
     assert_same_fit(KMeans(3, random_state=0).fit(wrap(X)), KMeans(3, random_state=0).fit(X))
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_frame_of_mixed_dtypes(frame):
     columns = {"a": [1, 2, 9, 2**40], "b": np.float32([0.5, 1, 2, 3]), "c": [True, False] * 2}
     model = KMeans(2, random_state=0).fit(frame(columns))

@@ -10,10 +10,12 @@ from gpukmeans.data.cells import Coded
 
 MOST_GAP_WORDS, FEWEST_NUMBERS_BESIDE_THEM = 3, 10
 SAMPLED_VALUES = 1000
-# Such as "$1,200", "3,5", "12 kg" and "3/4/2024", whose values depend on a locale or a unit.
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# Such as "$1,200", "12 kg", "3/4/2024" and "13 Jan 24", whose values depend on a locale or a unit.
 FORMATTED = re.compile(
     r"[-+(<>$€£¥\u2212 ]*\d+([,.'\s]\d{3})*([.,]\d+)?(\s?[%$€£¥)]|\s[^\d\s]{1,3})?"
     r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}( .*)?|\d{4}-(0\d|1[0-2])|(-?\d+ days?,? )?\d+(:\d\d)+.*"
+    rf"|(\d\d?[-. ]+)?(?i:{MONTHS})[a-z]{{0,6}}[-., ]+\d[-\d,: ]+"
 )
 
 

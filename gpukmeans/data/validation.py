@@ -6,6 +6,7 @@ import sys
 from numbers import Real
 from typing import Any
 
+import narwhals
 import numpy as np
 from sklearn.utils import check_array
 
@@ -159,10 +160,13 @@ def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
 
 def _refuse_times(data: Any, name: str) -> None:
     """NumPy would turn them into numbers of an unstated unit, and a missing one into -9e18."""
-    dtypes = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
+    dtypes = [getattr(data, "dtype", None)]
+    if hasattr(data, "columns"):
+        dtypes = (
+            data.dtypes if hasattr(data, "dtypes") else narwhals.from_native(data).schema.dtypes()
+        )
     for column, dtype in enumerate(dtypes):
-        is_polars_time = getattr(dtype, "is_temporal", bool)()
-        if is_polars_time or getattr(dtype, "kind", None) in ("m", "M"):
+        if getattr(dtype, "is_temporal", bool)() or getattr(dtype, "kind", None) in ("m", "M"):
             raise ValueError(
                 f"{name} has dtype {dtype} in column {column}. Convert times to numbers first."
             )
