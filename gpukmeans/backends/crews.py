@@ -76,7 +76,9 @@ class Stream:
         states, copies = self.total.state - before.state, self.total.copy - before.copy
         keep_state = states + copies + state <= self.spare_bytes
         all_states = max(state * self.n_rows // shard.n_rows, states + state)
-        keep_copy = keep_state and state > 0 and all_states + copies + copy <= self.spare_bytes
+        # Until a shard has some state, the room that all will need for theirs is unknown.
+        has_room = all_states + copies + copy <= self.spare_bytes
+        keep_copy = keep_state and has_room and (state > 0 or len(self.shards) == 1)
         shard.rest(keep_state, keep_copy)
         kept = self.kept[shard] = Footprint(state * keep_state, copy * keep_copy)
         self.total = Footprint(states + kept.state, copies + kept.copy)
