@@ -163,7 +163,18 @@ def test_numbers_are_noticed_among_many_rows_of_one_word(form):
 
 @pytest.mark.parametrize(
     "form",
-    ["{},200.5", "{},5", "${}", "{}%", "{} kg", "\N{MINUS SIGN}{}", "3/{}/2024", "{}:30 pm"],
+    [
+        "{},200.5",
+        "{},5",
+        "${}",
+        "{}%",
+        "{} kg",
+        "\N{MINUS SIGN}{}",
+        "3/{}/2024",
+        "{}:30 pm",
+        "{} Jan 2024",
+        "March {}, 2024",
+    ],
 )
 def test_formatted_numbers_are_not_silently_categories(form):
     cells = [form.format(i) for i in range(1, 13)] * 2
