@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 
 from gpukmeans import DeviceError, KMeans, pairwise_distances
 
@@ -31,7 +30,6 @@ BAD_ROWS = {
     "datetime64.* in column 1": pd.DataFrame({"x": range(4), "day": pd.to_datetime(DAYS)}),
     "Date in column 0": pl.DataFrame({"day": DAYS}),
     "Convert times": np.array(DAYS, "M8[D]")[:, None],
-    "[Ss]parse": scipy.sparse.csr_array(GOOD),
     "string names": pd.DataFrame(GOOD, columns=["x", 1]),
     "limit is 2,147,418,112": np.broadcast_to(np.uint8(0), (2**31, 1)),
 }

@@ -115,14 +115,14 @@ class _Run:
 
 
 def is_large(data: Dataset) -> bool:
-    return bool(data.n_rows * data.n_clusters * (data.n_features + 8) > MOST_SMALL_WORK)
+    return bool(data.n_rows * data.n_clusters * (data.working_columns + 8) > MOST_SMALL_WORK)
 
 
 def affordable_guessing(data: Dataset, by_distance: bool) -> int:
     """Return the iterations that refinement may spend on guesses, by default."""
     if by_distance and _sample_size(data):  # the sample's own refinement has guessed already
         return 0
-    return GUESSING_WORK // int(data.n_rows * (data.n_clusters + 64) * (data.n_features + 8))
+    return GUESSING_WORK // int(data.n_rows * (data.n_clusters + 64) * (data.working_columns + 8))
 
 
 def seed_by_distance(data: Dataset, random_state: np.random.RandomState) -> Array:

@@ -17,6 +17,7 @@ from gpukmeans.backends.labelings import Labeling, Moved, Nearest, Shares, new_t
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Update
 from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 
 # Makes a dataset of some rows of another, with new weights.
 Subsetter = Callable[["Dataset", HostArray, HostArray], "Dataset"]
@@ -39,6 +40,8 @@ class Dataset:
     ) -> None:
         self.backend, self.crew, self.metric, self.n_clusters = backend, crew, metric, n_clusters
         self.n_rows, self.n_features = map(int, matrix.shape)
+        self.working_columns = working_columns(matrix)
+        self._keeps_sums = metric.has_means and not isinstance(matrix, SparseMatrix)
         self.dtype: np.dtype[Any] = matrix.dtype
         self.center_dtype = output_dtype(matrix)
         self.solo = crew.shard if isinstance(crew, Solo) else None
@@ -78,7 +81,7 @@ class Dataset:
     def update(self, labeling: Labeling | None = None) -> Update:
         """Return the best center for each cluster."""
         labeling = labeling or self.nearest
-        if self.solo and not self.metric.has_means:
+        if self.solo and not self._keeps_sums:
             minimizers = self.solo.minimizers(labeling, self.center_dtype)
             return minimizers.update(self.solo.labels(labeling), labeling.centers)
         sums = self._sums(labeling)
@@ -126,7 +129,7 @@ class Dataset:
     def mean_variance(self) -> float:
         """The weighted variance of rows or directions, over all columns. Known after an update."""
         first, is_cosine = self.nearest.centers[:1], self.metric.is_cosine
-        sums = self._last_sums if self.metric.has_means else self._sums(Labeling(first))
+        sums = self._last_sums if self._keeps_sums else self._sums(Labeling(first))
         sums = limbs.pooled(self.backend.xp, sums)
         middle = Labeling(self.backend.means(sums, first, np.dtype(np.float64), is_cosine).centers)
         if is_cosine:

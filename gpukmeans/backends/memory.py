@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
+from gpukmeans.backends.sparse.matrix import working_columns
 
 MB = 1 << 20
 ROW_BYTES = 200  # labels, bounds, weights, and what seeding works with
@@ -32,7 +33,7 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     fixed = CENTER_BYTES * k * (n_features + 8) + 32 * min(9 * k * k, MERGE_CELLS)
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
     n_copies = 3 * job.is_read_in_parts if backend.device == "cpu" else int(job.gpu is None)
-    per_row = n_features * (4 + n_copies * job.matrix.dtype.itemsize) + ROW_BYTES
+    per_row = working_columns(job.matrix) * (4 + n_copies * job.matrix.dtype.itemsize) + ROW_BYTES
     return Needs(fixed + workspace_of(backend) * (1 if job.metric.has_means else 16), per_row)
 
 

@@ -89,7 +89,7 @@ class Assigner(Protocol):
 
 
 class Minimizers(Protocol):
-    """Follows the labels of the same rows, and finds centers that are not means."""
+    """Follows the labels of the same rows, and finds centers without keeping sums."""
 
     def update(self, labels: Array, centers: Array) -> Update:
         """Round the new centers to their dtype. A cluster without weight keeps its center."""

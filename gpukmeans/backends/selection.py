@@ -14,6 +14,7 @@ from gpukmeans.backends.cuda.discovery import open_backend
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Backend
+from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 
 # A process stays on plain NumPy until its jobs add up to about what loading the kernels costs.
 PLAIN_SECONDS = 0.4
@@ -42,6 +43,8 @@ class Job:
 
     @property
     def why_whole(self) -> str:
+        if isinstance(self.matrix, SparseMatrix):
+            return "Sparse X"
         return self.whole_for or ("" if self.metric.has_means else f"p={self.metric.p:g}")
 
     @property
@@ -54,7 +57,7 @@ class Job:
 
     @property
     def n_values(self) -> int:
-        return int(self.matrix.shape[0]) * int(self.matrix.shape[1])
+        return int(self.matrix.shape[0]) * working_columns(self.matrix)
 
     @property
     def gpu(self) -> int | None:
@@ -81,13 +84,13 @@ class Job:
         """The most that the job allocates on a GPU. A single pass goes a chunk at a time."""
         n_rows, n_features = self.matrix.shape
         upload = self.n_values * self.matrix.dtype.itemsize if self.gpu is None else 0
-        resident = upload + n_rows * (4 * n_features + 128) if self.n_passes > 1 else 0
+        resident = upload + 4 * self.n_values + 128 * n_rows if self.n_passes > 1 else 0
         return int(resident + 64 * self.n_clusters * n_features + 2 * WORKSPACE_BYTES)
 
     @property
     def plain_seconds(self) -> float:
         n_rows, n_features = self.matrix.shape
-        per_pass = 1e-4 + 2e-6 * n_features + 1e-8 * n_rows * (n_features + 4)
+        per_pass = 1e-4 + 2e-6 * n_features + 1e-8 * (self.n_values + 4 * n_rows)
         slowdown = 1 if self.metric.has_means else 3 if self.metric.p % 0.5 == 0 else 30
         return float(slowdown * (self.n_passes * per_pass + 2e-9 * self.n_products))
 

@@ -133,9 +133,10 @@ class Shard:
         return sums
 
     def minimizers(self, labeling: Labeling, dtype: np.dtype[Any]) -> Minimizers:
-        """Return what finds centers that are not means. It needs all rows, so all in one shard."""
+        """Return what finds centers without kept sums. It needs all rows, so all in one shard."""
         if labeling.run is None or labeling.run != self._summed_run or self._minimizers is None:
-            made = self.backend.minimizers(self.rows, self.weights, len(labeling.centers), dtype)
+            shares = self.weighing.shares
+            made = self.backend.minimizers(self.rows, shares, len(labeling.centers), dtype)
             if labeling.run is None:
                 return made
             self._minimizers, self._summed_run = made, labeling.run

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gpukmeans.backends.protocol import Array
+from gpukmeans.data.sparse import is_sparse
 
 
 class Sliceable:
@@ -18,6 +18,8 @@ class Sliceable:
 
     def __init__(self, source: Any, convert: Callable[[Any], Array]) -> None:
         if is_dask(source):
+            if is_sparse(source._meta):
+                raise ValueError("Dask needs dense rows, but the blocks of X are sparse.")
             if math.isnan(sum(source.shape)):
                 source = source.copy().compute_chunk_sizes()
             # One block across the columns makes each block a shard.
@@ -52,7 +54,7 @@ class Sliceable:
 def is_sliceable(data: Any) -> bool:
     return (
         not isinstance(data, np.ndarray)
-        and not sparse.issparse(data)
+        and not is_sparse(data)
         and isinstance(getattr(data, "dtype", None), np.dtype)
         and len(getattr(data, "shape", ())) == 2
         and hasattr(data, "__getitem__")

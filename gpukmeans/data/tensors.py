@@ -22,6 +22,11 @@ def library_of(data: Any) -> str | None:
     return None
 
 
+def is_cupy_sparse(data: Any) -> bool:
+    module = sys.modules.get("cupyx.scipy.sparse")
+    return module is not None and bool(module.issparse(data))
+
+
 def unwrap(data: Any) -> Any:
     """Return a foreign array as NumPy's or CuPy's, and anything else as it is."""
     library = library_of(data)
@@ -43,12 +48,16 @@ def unwrap(data: Any) -> Any:
 
 def to_host(data: Any) -> Any:
     """Return a foreign array as NumPy's, and anything else as it is."""
+    if is_cupy_sparse(data):
+        unwrap(data.data)  # waits until it has been written
+        return data.get()
     array = unwrap(data)
     return array.get() if library_of(array) == "cupy" else array
 
 
 def like(template: Any, result: Array) -> Any:
     """Return a result of ours in the array type, and on the device, of the caller's `template`."""
+    template = template.data if is_cupy_sparse(template) else template
     library = library_of(template)
     kind, number = template.__dlpack_device__() if library else (None, None)
     if kind in _ON_GPU:

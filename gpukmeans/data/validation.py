@@ -13,8 +13,10 @@ from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.limbs import MAX_ROWS
 from gpukmeans.backends.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
 from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
+from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import Sliceable, is_sliceable
+from gpukmeans.data.sparse import as_sparse, first_beyond, is_sparse
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
@@ -37,6 +39,11 @@ def as_source(X: Any) -> Array:
     if tensors.library_of(X) or not is_sliceable(X):
         return as_matrix(X)
     return _within_limit(Sliceable(X, as_matrix), "X")
+
+
+def as_sparse_or_source(X: Any) -> Array:
+    """Like `as_source`, for the jobs that also take sparse rows."""
+    return _within_limit(as_sparse(X), "X") if is_sparse(X) else as_source(X)
 
 
 def as_bytes(max_memory: int | str | None) -> int | None:
@@ -108,6 +115,9 @@ def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int
     """Refuse NaN, infinity and magnitudes above `limit`. The user knows row 0 as `first`."""
     if rows.largest <= limit:
         return rows
+    if isinstance(rows.values, SparseMatrix):
+        row, column, value = first_beyond(rows.values, limit)
+        raise ValueError(_describe(name, value, f"at row {first + row}, column {column}", limit))
     for chunk in row_chunks(*rows.values.shape, 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:

@@ -11,6 +11,7 @@ from sklearn.utils import check_scalar
 
 from gpukmeans.algorithms.separation import separation_scores
 from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data.sparse import refuse_with_sparse
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.loading import loaded
 from gpukmeans.estimators.silhouette import mean_silhouette, sample_rows
@@ -69,6 +70,7 @@ def select_k(
     if largest.checkpoint is not None:
         raise ValueError("select_k makes several fits, so it cannot take a checkpoint.")
     job = replace(largest._job(X, n_fits=len(counts)), whole_for="select_k")
+    refuse_with_sparse(job.matrix, {"select_k": True})
     n_rows = job.matrix.shape[0]
     sample = sample_rows(n_rows, sample_size, largest.random_state)
 

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state, check_scalar
 from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.selection import Job
-from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric, as_source
+from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric, as_sparse_or_source
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.loading import loaded
 
@@ -62,7 +62,7 @@ def kmeans_plusplus(
     check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
     if n_local_trials is not None:
         check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
-    matrix = as_source(X)
+    matrix = as_sparse_or_source(X)
     if x_squared_norms is not None and len(x_squared_norms) != len(matrix):
         raise ValueError(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "

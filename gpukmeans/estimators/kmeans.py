@@ -32,12 +32,13 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
+from gpukmeans.data.sparse import refuse_with_sparse
 from gpukmeans.data.validation import (
     CLUSTERING_METRICS,
     as_bytes,
     as_matrix,
     as_metric,
-    as_source,
+    as_sparse_or_source,
 )
 from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
 from gpukmeans.estimators.loading import Loaded, loaded
@@ -217,6 +218,7 @@ class KMeans(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -230,8 +232,10 @@ class KMeans(
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
         self._validate_params()
+        matrix = as_sparse_or_source(X)
+        refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
         return Job(
-            as_source(X),
+            matrix,
             int(self.n_clusters),
             n_passes=n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES),
             metric=as_metric(self.metric, self.p, CLUSTERING_METRICS),
@@ -305,7 +309,7 @@ class KMeans(
 
     def _query(self, X: Any) -> Query | LazyQuery:
         check_is_fitted(self)
-        matrix, centers = as_source(X), self.cluster_centers_
+        matrix, centers = as_sparse_or_source(X), self.cluster_centers_
         validate_data(self, X, skip_check_array=True, reset=False)
         # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.
         metric = getattr(self, "_metric", None) or as_metric(

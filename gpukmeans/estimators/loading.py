@@ -8,10 +8,12 @@ from typing import Any
 
 from gpukmeans.backends import dask_crew, selection, splitting
 from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.backends.protocol import Backend, HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.backends.shard import Shard
+from gpukmeans.backends.sparse.choice import backend_for
 from gpukmeans.data.sources import dask_client
+from gpukmeans.data.sparse import refuse_with_sparse
 from gpukmeans.data.validation import as_weights, check_rows, magnitude_limit
 
 LARGEST_TERM = 1e250  # of a sum
@@ -38,7 +40,7 @@ def loaded(
     names, client = selection.device_names(device), dask_client(job.matrix)
     _refuse_unsupported(job, len(names), client is not None)
 
-    backends = [] if client else [selection.select_backend(n, n_threads, job) for n in names]
+    backends = [] if client else [open_for(job, name, n_threads) for name in names]
     with backends[0].active() if backends else nullcontext():
         if client:
             blocks = replace(job, matrix=job.matrix.as_dask())
@@ -51,6 +53,16 @@ def loaded(
         if job.metric.is_cosine:
             _check_directions(data)
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
+
+
+def open_for(job: Job, device: str, n_threads: int | None) -> Backend:
+    """Return a backend that reads the job's rows."""
+    unsupported = {
+        f"The metric with p={job.metric.p:g}": not job.metric.has_means,
+        "Streaming within max_memory": job.max_memory is not None,
+    }
+    refuse_with_sparse(job.matrix, unsupported)
+    return backend_for(job.matrix, selection.select_backend(device, n_threads, job))
 
 
 def _refuse_unsupported(job: Job, n_devices: int, on_dask: bool) -> None:

@@ -17,6 +17,7 @@ from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
+from gpukmeans.estimators.loading import open_for
 
 CHUNK_BYTES = 1 << 27
 CENTER_BYTES = 64  # for each of their values
@@ -44,7 +45,7 @@ class Query:
         load_checked(ArrayBackend(), centers, job.metric, self.limit, centers_name)
         self.centers = centers.astype(np.float64, order="C")
         self.dtype = np.result_type(output_dtype(job.matrix), output_dtype(centers))
-        self.backend = selection.select_backend(device, n_threads, job)
+        self.backend = open_for(job, device, n_threads)
 
     def labels(self) -> Array:
         return self._collect(lambda rows, centers: [self.backend.nearest(rows, centers)])[0]

@@ -20,9 +20,8 @@ _FLOAT32_STEP = 2.0**-149
 def canonical_distance(xp: Any, metric: Metric, a: Array, b: Array) -> Array:
     """Return distances along the first axis, which is the one of the columns."""
     if metric.is_cosine:
-        dots = _fold(_lanes(lambda a, b: a * b, a, b))
-        cosines = dots / (_divisors(xp, a) * _divisors(xp, b))
-        return xp.clip(1.0 - cosines, 0.0, 2.0)
+        dots = fold(_lanes(lambda a, b: a * b, a, b))
+        return from_cosines(xp, dots / (_divisors(xp, a) * _divisors(xp, b)))
     if metric == CHEBYSHEV:
         largest = xp.abs(a[0] - b[0])
         for start in range(1, len(a), CANONICAL_LANES):
@@ -30,8 +29,8 @@ def canonical_distance(xp: Any, metric: Metric, a: Array, b: Array) -> Array:
             largest = xp.maximum(largest, xp.abs(a[part] - b[part]).max(axis=0))
         return largest
     if metric == EUCLIDEAN:
-        return _fold(_lanes(_squared_difference, a, b))
-    return _fold(_lanes(lambda a, b: power(xp, xp.abs(a - b), metric.p), a, b))
+        return fold(_lanes(_squared_difference, a, b))
+    return fold(_lanes(lambda a, b: power(xp, xp.abs(a - b), metric.p), a, b))
 
 
 def root(xp: Any, metric: Metric, distances: Array) -> Array:
@@ -66,9 +65,18 @@ def directions(xp: Any, points: Array) -> Array:
     return points / _divisors(xp, points.T)[:, None]
 
 
-def _divisors(xp: Any, columns: Array) -> Array:
-    lengths = xp.sqrt(_fold(_lanes(lambda a, b: a * b, columns, columns)))
+def from_cosines(xp: Any, cosines: Array) -> Array:
+    return xp.clip(1.0 - cosines, 0.0, 2.0)
+
+
+def as_divisors(xp: Any, squares: Array) -> Array:
+    """Return lengths from their squares, or infinity where there is no direction."""
+    lengths = xp.sqrt(squares)
     return xp.where(lengths < SHORTEST, np.inf, lengths)
+
+
+def _divisors(xp: Any, columns: Array) -> Array:
+    return as_divisors(xp, fold(_lanes(lambda a, b: a * b, columns, columns)))
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
@@ -86,7 +94,7 @@ def _lanes(term: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
     return lanes
 
 
-def _fold(lanes: Array) -> Array:
+def fold(lanes: Array) -> Array:
     """Add neighboring lanes in pairs until one is left."""
     while len(lanes) > 1:
         even, odd = lanes[0::2], lanes[1::2]

@@ -66,7 +66,7 @@ def _divisor_of(squares: Vec) -> float:
 
 
 @inline
-def _from_cosine(cosine: Vec) -> Vec:
+def from_cosine(cosine: Vec) -> Vec:
     return simd.minimum(simd.maximum(1.0 - cosine, 0.0), 2.0)
 
 
@@ -85,7 +85,7 @@ def _cosine(metric: Metric, values: HostArray, i: int, padded: HostArray, center
         x, c = simd.load(values, (i, j), WIDTH), simd.load(padded, (center, j), WIDTH)
         dot, row_squares, center_squares = dot + x * c, row_squares + x * x, center_squares + c * c
     lengths = _divisor_of(row_squares) * _divisor_of(center_squares)
-    found: float = _from_cosine(simd.fold(dot) / lengths)
+    found: float = from_cosine(simd.fold(dot) / lengths)
     return found
 
 
@@ -140,7 +140,7 @@ def _eight_cosines(
 ) -> Vec:
     n_padded = transposed.shape[1] - 1
     lengths = divisor(values, i, n_padded) * simd.load(transposed, (octet, n_padded), WIDTH)
-    return _from_cosine(_eight_sums(metric, values, i, transposed, octet) / lengths)
+    return from_cosine(_eight_sums(metric, values, i, transposed, octet) / lengths)
 
 
 # From `values[i]` to eight centers

@@ -120,16 +120,21 @@ def _move_batch(
 def add_up(values: HostArray, weights: HostArray, start: int, stop: int, limbs: HostArray) -> None:
     """Add weight · value, never negative, to a full set of limbs."""
     for row in range(start, stop):
-        term = values[row] * weights[row] if len(weights) else values[row]
-        bits = np.float64(term).view(np.int64) & MAGNITUDE_BITS
-        exponent = bits >> 52
-        significand = (bits & FRACTION_BITS) | (np.int64(exponent > 0) << 52)
-        position = simd.maximum(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT)
-        limb, shift = position >> 5, position & (LIMB_BITS - 1)
-        above = significand >> (LIMB_BITS - shift)
-        limbs[limb] += (significand << shift) & DIGIT_MASK
-        limbs[limb + 1] += above & DIGIT_MASK
-        limbs[limb + 2] += above >> LIMB_BITS
+        limb, digits = digits_of(values[row] * weights[row] if len(weights) else values[row])
+        for index in range(len(digits)):
+            limbs[limb + index] += digits[index]
+
+
+@inline
+def digits_of(term: float) -> tuple[int, tuple[int, int, int]]:
+    """Return a limb, and the digits of the term's magnitude from there up."""
+    bits = np.float64(term).view(np.int64) & MAGNITUDE_BITS
+    exponent = bits >> 52
+    significand = (bits & FRACTION_BITS) | (np.int64(exponent > 0) << 52)
+    position = simd.maximum(exponent, 1) - (UNIT_EXPONENT + LOWEST_BIT)
+    limb, shift = position >> 5, position & (LIMB_BITS - 1)
+    above = significand >> (LIMB_BITS - shift)
+    return limb, ((significand << shift) & DIGIT_MASK, above & DIGIT_MASK, above >> LIMB_BITS)
 
 
 @kernel

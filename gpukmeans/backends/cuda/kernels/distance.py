@@ -77,7 +77,7 @@ def root(distances: tl.tensor, P: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _fold(lanes: tl.tensor) -> tl.tensor:
+def fold(lanes: tl.tensor) -> tl.tensor:
     """Add neighboring lanes in pairs. A sum of two terms has only one order."""
     A: tl.constexpr = lanes.shape[0]
     B: tl.constexpr = lanes.shape[1]
@@ -96,7 +96,7 @@ def divisors(
         columns = start + tl.arange(0, LANES)[None, None, :]
         values = read(X, row_stride, column_stride, rows[:, :, None], columns, D)
         lanes += values * values
-    lengths = tl.sqrt(_fold(lanes))
+    lengths = tl.sqrt(fold(lanes))
     return tl.where(lengths < tl.full((), SHORTEST, tl.float64), INFINITY, lengths)
 
 
@@ -125,7 +125,7 @@ def canonical(
             lanes = tl.maximum(lanes, tl.abs(values - others))
         else:
             lanes += power(tl.abs(values - others), P)
-    found = tl.max(lanes, axis=2) if P == INFINITY else _fold(lanes)
+    found = tl.max(lanes, axis=2) if P == INFINITY else fold(lanes)
     if P == COSINE:
         lengths = divisors(X, row_stride, column_stride, rows[:, None], D)
         found = 1.0 - found / (lengths * divisors(centers, D, 1, ids, D))

@@ -1,0 +1,1 @@
+"""Sparse rows, over a dense backend that keeps serving the centers."""

@@ -1,0 +1,48 @@
+"""The means of sparse rows.
+
+Exact sums for all clusters would take several times the memory of the centers, and far more than
+the rows. So none are kept: they are added up afresh, a few clusters at a time.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends.chunks import ceil_div, row_chunks
+from gpukmeans.backends.limbs import empty_sums
+from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, Rows, Update
+
+MOST_BATCHES = 64  # each looks at every label
+
+
+class SparseMeans:
+    """See `protocol.Minimizers`."""
+
+    def __init__(
+        self, backend: Any, rows: Rows, weights: Array | None, dtype: np.dtype[Any]
+    ) -> None:
+        self.backend, self.rows, self.weights, self.dtype = backend, rows, weights, dtype
+        self.labels = backend.xp.full(len(rows.values), UNASSIGNED, np.int32)
+
+    def update(self, labels: Array, centers: Array) -> Update:
+        backend, xp, (n_clusters, n_features) = self.backend, self.backend.xp, centers.shape
+        if self.weights is not None:
+            labels = xp.where(self.weights > 0, labels, UNASSIGNED)
+        n_moved, self.labels = int((labels != self.labels).sum()), labels.copy()
+        means, n_empty = backend.empty(centers.shape, np.float64), []
+
+        def find(dense: Backend, batch: slice) -> None:
+            sums = empty_sums(dense, self.rows, self.weights, batch.stop - batch.start)
+            is_member = (labels >= batch.start) & (labels < batch.stop)
+            places = xp.where(is_member, labels - batch.start, UNASSIGNED)
+            backend.reduce(self.rows, self.weights, places, sums)
+            found = dense.means(sums, centers[batch], self.dtype, self.rows.metric.is_cosine)
+            means[batch] = found.centers
+            n_empty.append(found.n_empty)
+
+        size = min(backend.chunk_size, max(backend.chunk_size // 8, means.size // 8))
+        size = max(size, ceil_div(n_clusters, MOST_BATCHES) * n_features)
+        backend.for_each(find, list(row_chunks(n_clusters, n_features, size)))
+        ids = xp.arange(n_clusters).astype(np.int32)
+        shifts = backend.dense.label_distances(Rows(means, np.inf, 0.0), centers, ids)
+        return Update(means, float(backend.total(shifts)), n_moved, sum(n_empty))
