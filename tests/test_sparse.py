@@ -257,7 +257,7 @@ def test_cupy_matrices_stay_on_their_card(machine, monkeypatch):
 
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
 def test_cupy_has_what_its_stand_in_has():
-    run_python("-c", "from cupyx.scipy.sparse import issparse, spmatrix; spmatrix.get")
+    run_python("-c", "from cupyx.scipy.sparse import csr_matrix, issparse; csr_matrix.get")
 
 
 GOOD = sparse.csr_array(np.float32([[0, 1, 0], [0, 0, 0], [2, 0, 3], [0, 4, 0]]))

@@ -180,8 +180,10 @@ def add_rows(
 
 @inline
 def _add(term: float, column: int, first_limb: int, sums: HostArray) -> None:
-    limb, digits = digits_of(term)
-    for index in range(len(digits)):
-        # A digit outside the limbs is zero, so it may as well go to the nearest.
-        at = np.uint64(min(max(limb + index - first_limb, 0), len(sums) - 1))
-        sums[at, np.uint64(column)] += -digits[index] if term < 0 else digits[index]
+    lowest, (low, middle, high) = digits_of(term)
+    sign = -1 if term < 0 else 1
+    # Visiting every limb keeps the addresses independent of the term, which is faster.
+    for limb in range(len(sums)):
+        above = first_limb + limb - lowest
+        digit = low * (above == 0) + middle * (above == 1) + high * (above == 2)
+        sums[limb, np.uint64(column)] += sign * digit
