@@ -1,6 +1,7 @@
-"""Race default fits of TF-IDF-like rows against scikit-learn's, each in a process of its own.
+"""Race fits of TF-IDF-like rows against scikit-learn's, each in a process of its own.
 
-Exits with 1 if the target is missed.
+Both stop after 15 iterations at most, which keeps the race short. With `--max-iter 300` both fits
+are the defaults, and scikit-learn's takes minutes. Exits with 1 if the target is missed.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import sys
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -41,13 +43,13 @@ def documents(n_rows: int, n_words: int) -> sparse.csr_array:
     return TfidfTransformer().fit_transform(counts)
 
 
-def measure(is_ours: bool, X: sparse.csr_array, k: int, seed: int) -> tuple[float, ...]:
+def measure(is_ours: bool, X: sparse.csr_array, **parameters: int) -> tuple[float, ...]:
     """Memory is the peak of what the fit allocates through Python and NumPy."""
-    make = (lambda **options: KMeans(device="cpu", **options)) if is_ours else cluster.KMeans
-    make(n_clusters=8, max_iter=30, random_state=0).fit(X[:5000])  # compiles
+    make = partial(KMeans, device="cpu") if is_ours else cluster.KMeans
+    make(n_clusters=16, max_iter=30, random_state=0).fit(X[:20_000, :10_000])  # compiles
     tracemalloc.start()
     start, cpu_start = time.perf_counter(), time.process_time()
-    model = make(n_clusters=k, random_state=seed).fit(X)
+    model = make(**parameters).fit(X)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     peak = tracemalloc.get_traced_memory()[1]
     return seconds, cpu_seconds, model.n_iter_, inertia_of(X, model.cluster_centers_), peak / 1e6
@@ -55,7 +57,8 @@ def measure(is_ours: bool, X: sparse.csr_array, k: int, seed: int) -> tuple[floa
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"rows": 200_000, "columns": 100_000, "clusters": 100, "seed": 0}.items():
+    defaults = {"rows": 200_000, "columns": 100_000, "clusters": 100, "seed": 0, "max-iter": 15}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     X = documents(options.rows, options.columns)
@@ -64,7 +67,11 @@ def main() -> int:
     found = []
     for name, is_ours in ("gpukmeans", True), ("scikit-learn", False):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            found.append(pool.submit(measure, is_ours, X, options.clusters, options.seed).result())
+            fit = pool.submit(
+                measure, is_ours, X,
+                n_clusters=options.clusters, random_state=options.seed, max_iter=options.max_iter,
+            )  # fmt: skip
+            found.append(fit.result())
         print_row(name, *(f"{round(figure, 1):,}" for figure in found[-1]))
     (ours, _, _, our_inertia, _), (theirs, _, _, their_inertia, _) = found
     is_met = theirs / ours >= TARGET and our_inertia <= their_inertia

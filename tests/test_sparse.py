@@ -127,6 +127,18 @@ def test_agrees_with_dense_rows(engine, metric):
     assert_array_equal(found.predict(X), dense.predict(sparse.csr_array(X)))
 
 
+@on_the_cpu
+@both_metrics
+def test_finds_topics_from_a_sketch_of_the_centers(engine, metric, monkeypatch):
+    """Each row has 10 of its topic's 16 words, which are spread over all columns."""
+    monkeypatch.setattr(search, "MOST_SMALL_WORK", 0)
+    rng, topics = np.random.default_rng(0), np.arange(400) % 5
+    words = rng.permuted(rng.choice(3000, (5, 16), replace=False)[topics], axis=1)[:, :10]
+    X = sparse.csr_array((np.ones(4000), words.ravel(), np.arange(401) * 10), (400, 3000))
+    labels = KMeans(5, metric=metric, refine=False, max_iter=1, random_state=0).fit_predict(X)
+    assert len(set(labels)) == len(set(zip(labels, topics, strict=True))) == 5
+
+
 def test_functions(engine):
     X = thinned(30, 11)
     centers, rows = gpukmeans.kmeans_plusplus(sparse.csr_array(X), 3, random_state=0)

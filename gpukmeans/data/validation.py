@@ -118,7 +118,7 @@ def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int
     if isinstance(rows.values, SparseMatrix):
         row, column, value = first_beyond(rows.values, limit)
         raise ValueError(_describe(name, value, f"at row {first + row}, column {column}", limit))
-    for chunk in row_chunks(*rows.values.shape, 1 << 16):
+    for chunk in row_chunks(rows.values.shape[0], rows.values.shape[1], 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
             place = f"at row {first + chunk.start + row}, column {column}"

@@ -26,6 +26,7 @@ from gpukmeans.backends.sparse.matrix import Entries, SparseMatrix, SparseRows
 from gpukmeans.backends.sparse.means import SparseMeans
 
 # What has nothing to do with the form of the rows
+DENSE_TRAITS = ("chunk_size", "device", "n_threads", "xp")
 DENSE_OPERATIONS = ("active", "empty", "for_each", "free_bytes", "means", "put", "total")
 
 
@@ -34,7 +35,7 @@ class SparseBackend(ArrayBackend):
 
     def __init__(self, dense: Any) -> None:
         self.dense = dense
-        for name in ("device", "xp", "chunk_size", *DENSE_OPERATIONS):
+        for name in DENSE_TRAITS + DENSE_OPERATIONS:
             setattr(self, name, getattr(dense, name))
 
     def to_host(self, array: Array) -> Any:

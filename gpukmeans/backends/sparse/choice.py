@@ -11,7 +11,7 @@ def backend_for(matrix: Any, dense: Backend) -> Backend:
     """Return a backend that reads the matrix. Numba and Triton are loaded only if `dense` did."""
     if not isinstance(matrix, SparseMatrix):
         return dense
-    if hasattr(dense, "n_threads"):
+    if hasattr(dense, "spread"):
         from gpukmeans.backends.sparse.cpu import CpuSparseBackend
 
         return CpuSparseBackend(dense)

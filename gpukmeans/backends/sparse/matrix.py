@@ -1,6 +1,6 @@
 """Sparse rows as the rest of the package sees them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ class Entries(NamedTuple):
 class SparseRows(Rows):
     entries: Entries
     # For cosine, each row's length, or infinity if it has no direction; otherwise never read.
-    divisors: Array = field(repr=False)
+    divisors: Array
 
 
 def working_columns(matrix: Any) -> int:

@@ -40,7 +40,7 @@ class SparseMeans:
             means[batch] = found.centers
             n_empty.append(found.n_empty)
 
-        size = min(backend.chunk_size, max(backend.chunk_size // 8, means.size // 8))
+        size = min(backend.chunk_size, means.size // backend.n_threads)
         size = max(size, ceil_div(n_clusters, MOST_BATCHES) * n_features)
         backend.for_each(find, list(row_chunks(n_clusters, n_features, size)))
         ids = xp.arange(n_clusters).astype(np.int32)
