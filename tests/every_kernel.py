@@ -4,11 +4,14 @@ This is what compute-sanitizer watches, and what the tests of the machine code c
 """
 
 import numpy as np
+from scipy import sparse
 
 from gpukmeans.algorithms.silhouette import silhouettes
 from gpukmeans.backends.cuda import discovery
 from gpukmeans.backends.limbs import empty_sums
 from gpukmeans.backends.metrics import COSINE, EUCLIDEAN, minkowski
+from gpukmeans.backends.sparse.choice import backend_for
+from gpukmeans.data.sparse import as_sparse
 
 # Screen, columns, clusters and metric; the columns are those of the largest tile of each kind.
 SHAPES = [
@@ -47,6 +50,10 @@ def launch_every_kernel(shapes=SHAPES):
             backend.distance_matrix(rows, centers[:17], dtype)
             if screen == "direct":
                 silhouettes(backend, rows, np.arange(35), np.arange(35) % 3, np.ones(35))
+                thin = as_sparse(sparse.csr_array(X * (X > 0)))
+                backend = backend_for(thin, backend)
+                rows = backend.load(thin, metric)
+                backend.label_distances(rows, centers, backend.nearest(rows, centers))
 
 
 if __name__ == "__main__":

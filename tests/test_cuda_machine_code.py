@@ -15,7 +15,7 @@ triton = pytest.importorskip("triton", reason="Triton has wheels for Linux only"
 
 from tests import machine_code  # noqa: E402
 
-CANONICAL = {"label_distances", "decide_candidates", "decide_among_all"}
+CANONICAL = {"label_distances", "decide_candidates", "decide_among_all", "sparse_distances"}
 
 
 def pytest_generate_tests(metafunc):
@@ -75,11 +75,12 @@ def test_the_shapes_reach_every_kernel():
         summing,
         tallying,
     )
+    from gpukmeans.backends.sparse import cuda as sparse
 
-    helpers = {"read", "canonical", "framed", "power", "root", "divisors", "factors_of"}
+    helpers = {"read", "canonical", "framed", "power", "root", "divisors", "factors_of", "fold"}
     defined = {
         name
-        for module in (decision, distance, encoding, screens, summing, tallying)
+        for module in (decision, distance, encoding, screens, summing, tallying, sparse)
         for name, value in vars(module).items()
         if isinstance(value, triton.JITFunction) and not name.startswith("_")
     }

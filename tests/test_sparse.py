@@ -267,6 +267,23 @@ def test_cupy_matrices_stay_on_their_card(machine, monkeypatch):
         gpukmeans.pairwise_distances(X)
 
 
+def test_a_miscompiled_kernel_is_refused(machine, monkeypatch):
+    from gpukmeans.backends.cuda import known_answer
+    from tests.standin import kernels
+
+    def miscompiled(kernel, n_programs, values, extents, interpret=kernels._interpret):
+        if kernel.__name__ == "sparse_distances":  # it reads the first column for all
+            values["column_stride"].handle.data[:] = 0
+        interpret(kernel, n_programs, values, extents)
+
+    model = KMeans(2, random_state=0).fit(GOOD).set_params(device="cuda")
+    assert_array_equal(model.predict(GOOD), model.labels_)
+    monkeypatch.setattr(known_answer, "_trusted", set())
+    monkeypatch.setattr(kernels, "_interpret", miscompiled)
+    with pytest.raises(gpukmeans.DeviceError, match="known problem wrong"):
+        model.predict(GOOD)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
 def test_cupy_has_what_its_stand_in_has():
     run_python("-c", "from cupyx.scipy.sparse import csr_matrix, issparse; csr_matrix.get")

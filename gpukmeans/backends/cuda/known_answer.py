@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import tiles
@@ -14,6 +15,8 @@ from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import MiscompileError
 from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import Array, Backend, HostArray
+from gpukmeans.backends.sparse.choice import backend_for
+from gpukmeans.backends.sparse.matrix import SparseMatrix
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 MOST_CLUSTERS = 131  # more than a tile
 MOST_PRODUCTS = 1 << 24
 MOST_PLAIN_POWER = 100
+SPARSE_COLUMNS = 19  # that kernel serves any number
 
 _checking = threading.RLock()
 _trusted: set[tuple[Any, ...]] = set()
@@ -30,9 +34,12 @@ def verify(
     backend: "TritonBackend", values: Array, metric: Metric, n_clusters: int, screen: str | None
 ) -> None:
     """Check, once in a process, the kernels for such values: a screen's, or else the matrix's."""
-    n_features, is_dense = values.shape[1], values.flags.c_contiguous
-    tile = screen and tiles.choose_tile(backend.card, screen, n_features, n_clusters)
-    key = (backend.card, values.dtype, metric, n_features, is_dense, screen, tile)
+    if isinstance(values, SparseMatrix):
+        n_features, layout = SPARSE_COLUMNS, values.csr.indices.dtype.name
+    else:
+        n_features, layout = values.shape[1], "C" if values.flags.c_contiguous else "F"
+    tile = tiles.choose_tile(backend.card, screen, n_features, n_clusters) if screen else n_clusters
+    key = (backend.card, values.dtype, metric, n_features, layout, screen, tile)
     with _checking:
         if key in _trusted:
             return
@@ -41,7 +48,7 @@ def verify(
             X, centers = _problem(values.dtype, n_features, min(n_clusters, MOST_CLUSTERS))
             if MOST_PLAIN_POWER < metric.p < np.inf:  # its powers would overflow
                 X, centers = (X.astype(np.float64) % 2 >= 1).astype(X.dtype), (centers % 1)
-            X = X if is_dense else np.asfortranarray(X)
+            X = _laid_out(X, layout)
             found = _answers(type(backend)(backend.card, screen), X, metric, centers, screen)
             for name, wanted in _answers(ArrayBackend(), X, metric, centers, screen).items():
                 if not np.array_equal(found[name], wanted):
@@ -70,9 +77,19 @@ def _problem(dtype: Any, n_features: int, n_clusters: int) -> tuple[HostArray, H
     return X, centers
 
 
+def _laid_out(X: HostArray, layout: str) -> Array:
+    """`layout` is the order of a dense matrix, or the dtype of a sparse one's indices."""
+    if layout in ("C", "F"):
+        return X if layout == "C" else np.asfortranarray(X)
+    csr = sparse.csr_array(X * (X.mean() < X))
+    csr.indices, csr.indptr = csr.indices.astype(layout), csr.indptr.astype(layout)
+    return SparseMatrix(csr)
+
+
 def _answers(
-    backend: Backend, X: HostArray, metric: Metric, start: HostArray, screen: str | None
+    backend: Backend, X: Array, metric: Metric, start: HostArray, screen: str | None
 ) -> dict[str, Any]:
+    backend = backend_for(X, backend)
     data = Dataset.whole(backend, X, np.arange(len(X)) % 4 / 3, len(start), metric)
     shard, centers = data.only_shard, backend.put(start)
     answers: dict[str, Any] = {"range": [shard.rows.largest, shard.rows.smallest]}

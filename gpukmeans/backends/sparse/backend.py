@@ -64,7 +64,8 @@ class SparseBackend(ArrayBackend):
         return self.put(rows.values[indices].csr.astype(np.float64).toarray())
 
     def distance_chunks(self, rows: Any, centers: Array) -> Iterator[tuple[slice, Array]]:
-        norms, ids = self._norms(rows.metric, centers), self.xp.arange(len(centers))
+        norms = self._norms(rows.metric, centers)
+        ids = self.xp.arange(len(centers)).astype(np.int32)
         for chunk in self._chunks(len(rows.values), len(centers)):
             yield chunk, self._distances(rows, chunk, centers, norms, ids[None])
 

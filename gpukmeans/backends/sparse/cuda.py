@@ -32,8 +32,9 @@ class TritonSparseBackend(SparseBackend):
         out = cupy.empty((chunk.stop - chunk.start, n_ids), np.float64)
         tile_centers = min(1 << (n_ids - 1).bit_length(), MOST_TILE_CENTERS)
         tile_rows = TILE // tile_centers
+        self.dense.verify(rows.values, rows.metric, tile_centers, None)
         prepare(
-            self.dense.card, distances,
+            self.dense.card, sparse_distances,
             ceil_div(len(out), tile_rows) * ceil_div(n_ids, tile_centers),
             starts, columns, values, rows.divisors, np.int64(chunk.start), np.int32(len(out)),
             centers, *(np.int64(stride // centers.itemsize) for stride in centers.strides), norms,
@@ -44,7 +45,7 @@ class TritonSparseBackend(SparseBackend):
 
 
 @triton.jit
-def distances(
+def sparse_distances(
     starts: tl.tensor,
     columns: tl.tensor,
     values: tl.tensor,
