@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -93,8 +94,8 @@ def test_has_all_of_scikit_learns_parameters_and_attributes():
 def test_public_names_are_listed_and_documented():
     pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in gpukmeans.__all__ if f"`{name}" not in pages] == []
-    public = {name for name, value in vars(gpukmeans).items() if callable(value) and name[0] != "_"}
-    assert public == set(gpukmeans.__all__)
+    public = {name for name in vars(gpukmeans.api) if name[0] != "_"}
+    assert public == set(gpukmeans.__all__) <= set(dir(gpukmeans))
 
 
 def test_pipeline_search_clone_and_pickle():
@@ -115,7 +116,7 @@ def test_frames_and_lists(wrap):
     assert_same_fit(KMeans(3, random_state=0).fit(wrap(X)), KMeans(3, random_state=0).fit(X))
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_frame_of_mixed_dtypes(frame):
     columns = {"a": [1, 2, 9, 2**40], "b": np.float32([0.5, 1, 2, 3]), "c": [True, False] * 2}
     model = KMeans(2, random_state=0).fit(frame(columns))

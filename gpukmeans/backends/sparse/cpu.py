@@ -19,7 +19,7 @@ from gpukmeans.backends.cpu.reading import CACHE_LINE, WIDTH
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.cpu.summing import digits_of
 from gpukmeans.backends.metrics import Metric
-from gpukmeans.backends.protocol import ClusterSums, HostArray
+from gpukmeans.backends.protocol import UNASSIGNED, ClusterSums, HostArray
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import Entries, SparseRows
 
@@ -56,7 +56,8 @@ class CpuSparseBackend(SparseBackend):
         self, rows: Any, weights: HostArray | None, labels: HostArray, sums: ClusterSums
     ) -> None:
         weights, n_features = NO_WEIGHTS if weights is None else weights, rows.values.shape[1]
-        add_rows(rows.entries, n_features, weights, labels, sums.first_limb, sums.limbs)
+        members = np.flatnonzero(labels != UNASSIGNED)
+        add_rows(rows.entries, n_features, weights, members, labels, sums.first_limb, sums.limbs)
 
     def _table(self, centers: HostArray, dtype: np.dtype[Any]) -> HostArray:
         table: HostArray = self.empty((centers.shape[1], round_up(len(centers), WIDTH)), dtype)
@@ -165,17 +166,22 @@ def add_rows(
     entries: Entries,
     n_features: int,
     weights: HostArray,  # empty if there are none
+    members: HostArray,
     labels: HostArray,
     first_limb: int,
     limbs: HostArray,  # INOUT
 ) -> None:
     starts, columns, values = entries
-    for row in range(len(labels)):
-        if labels[row] >= 0:
-            weight, sums = weights[row] if len(weights) else 1.0, limbs[labels[row]]
-            _add(weight, n_features, first_limb, sums)
-            for place in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                _add(np.float64(values[place]) * weight, columns[place], first_limb, sums)
+    for index, row in enumerate(members):
+        # Members lie far apart, so the next one is fetched while this one is added.
+        coming = members[min(index + 1, len(members) - 1)]
+        for ahead in range(starts[coming], starts[coming + 1], WIDTH):
+            simd.prefetch(simd.address(columns, ahead))
+            simd.prefetch(simd.address(values, ahead))
+        weight, sums = weights[row] if len(weights) else 1.0, limbs[labels[row]]
+        _add(weight, n_features, first_limb, sums)
+        for place in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            _add(np.float64(values[place]) * weight, columns[place], first_limb, sums)
 
 
 @inline
