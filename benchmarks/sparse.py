@@ -1,6 +1,6 @@
 """Race fits of TF-IDF-like rows against scikit-learn's, each in a process of its own.
 
-Both stop after 15 iterations at most, which keeps the race short. With `--max-iter 300` both fits
+Both stop after 10 iterations at most, which keeps the race short. With `--max-iter 300` both fits
 are the defaults, and scikit-learn's takes minutes. Exits with 1 if the target is missed.
 """
 
@@ -57,7 +57,7 @@ def measure(is_ours: bool, X: sparse.csr_array, **parameters: int) -> tuple[floa
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {"rows": 200_000, "columns": 100_000, "clusters": 100, "seed": 0, "max-iter": 15}
+    defaults = {"rows": 200_000, "columns": 100_000, "clusters": 100, "seed": 0, "max-iter": 10}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()

@@ -72,7 +72,7 @@ class SparseBackend(ArrayBackend):
     def distance_matrix(
         self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
     ) -> Array:
-        backend = super() if isinstance(rows, SparseRows) else self.dense
+        backend: Any = super() if isinstance(rows, SparseRows) else self.dense
         return backend.distance_matrix(rows, centers, dtype, as_roots)
 
     def label_distances(self, rows: Any, centers: Array, labels: Array) -> Array:

@@ -24,7 +24,8 @@ class SparseMatrix:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.csr.dtype)
+        dtype: np.dtype[Any] = self.csr.dtype
+        return dtype
 
     @property
     def nbytes(self) -> int:
