@@ -19,16 +19,17 @@ FAR_SHARE = 64  # one in so many rows of a sample is among the very farthest
 
 
 def merged_cells(data: Dataset, random_state: np.random.RandomState) -> Array:
-    cells = None
-    for _ in range(ROUNDS):
+    cells, count = None, data.n_clusters
+    drawn = data.backend.empty((ROUNDS * count, data.n_features), np.float64)
+    for stop in range(count, len(drawn) + 1, count):
         if cells is None:
             rows = random_rows(data, random_state)
         else:
             rows = _draw_evenly(data, Shares(cells), data.n_clusters, random_state)
         data.restart()
-        data.assign(batch := data.take(rows))
-        drawn = batch if cells is None else data.backend.xp.concatenate([cells.centers, batch])
-        cells = Cells(drawn, cells, data.nearest)
+        drawn[stop - count : stop] = data.take(rows)
+        data.assign(drawn[stop - count : stop])
+        cells = Cells(drawn[:stop], cells, data.nearest)
     assert cells is not None
     centers = data.backend.to_host(data.update(cells).centers)
     return data.as_centers(merge_down(data, centers, data.cluster_weights(cells), data.n_clusters))

@@ -15,6 +15,7 @@ from gpukmeans.backends.memory import MERGE_CELLS
 from gpukmeans.backends.protocol import Array, HostArray
 
 STEPS = 8  # one in so many of the merges that are left is made at a time
+SKETCH_COLUMNS = 2048
 
 
 class Merge(NamedTuple):
@@ -54,8 +55,9 @@ def merge_down(data: Dataset, centers: HostArray, weights: HostArray, count: int
     """Merge clusters, the cheapest first and a few at a time, until `count` are left.
 
     Merging makes other merges no cheaper, so a cost is renewed only when its turn nears.
+    `centers` is used up.
     """
-    centers, weights = centers.copy(), weights.copy()
+    judged, weights = _sketch(centers, max(data.working_columns, SKETCH_COLUMNS)), weights.copy()
     costs, targets = np.zeros(len(centers)), np.arange(len(centers))
     is_stale = np.ones(len(centers), bool)
     while (excess := len(alive := np.flatnonzero(weights)) - count) > 0:
@@ -64,16 +66,32 @@ def merge_down(data: Dataset, centers: HostArray, weights: HostArray, count: int
         if is_stale[order[:wanted]].any():
             some = order[: max(4 * wanted, np.count_nonzero(costs[alive] == 0))]
             some = some[is_stale[some]]
-            costs[some], targets[some] = cheapest_merges(data, centers, weights, some, alive)
+            costs[some], targets[some] = cheapest_merges(data, judged, weights, some, alive)
             is_stale[some] = False
             continue
         sources = order[:wanted]
         merges = _independent(ranked(costs[sources], sources, targets[sources]))
+        if judged is not centers:
+            apply_merges(judged, weights.copy(), merges)
         apply_merges(centers, weights, merges)
         is_changed = np.zeros(len(centers), bool)
         is_changed[[merge[1:] for merge in merges]] = True
         is_stale |= is_changed | is_changed[targets]
     return centers[np.sort(np.argsort(weights == 0, kind="stable")[:count])]
+
+
+def _sketch(centers: HostArray, width: int) -> HostArray:
+    """Add columns with random signs until `width` are left, which roughly keeps distances.
+
+    Only the centers of sparse rows are that much wider than the work that a row takes.
+    """
+    if centers.shape[1] <= width:
+        return centers
+    sketch, random_state = np.zeros((len(centers), width)), np.random.RandomState(0)
+    for columns in row_chunks(centers.shape[1], 1, width):
+        count = columns.stop - columns.start
+        sketch[:, :count] += centers[:, columns] * random_state.choice([-1.0, 1.0], count)
+    return sketch
 
 
 def _independent(merges: list[Merge]) -> list[Merge]:

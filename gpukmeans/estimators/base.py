@@ -23,7 +23,7 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
-from gpukmeans.data.validation import as_source
+from gpukmeans.data.validation import as_sparse_or_source
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.estimators.starts import given_centers
 
@@ -88,7 +88,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _query(self, X: Any) -> Query | LazyQuery:
         check_is_fitted(self)
-        matrix, centers = as_source(X), self.cluster_centers_
+        matrix, centers = as_sparse_or_source(X), self.cluster_centers_
         validate_data(self, X, skip_check_array=True, reset=False)
         job = self._query_job(matrix)
         device = device_names(self.device)[0]

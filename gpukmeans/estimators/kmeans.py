@@ -24,12 +24,13 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
+from gpukmeans.data.sparse import refuse_with_sparse
 from gpukmeans.data.validation import (
     CLUSTERING_METRICS,
     as_bytes,
     as_matrix,
     as_metric,
-    as_source,
+    as_sparse_or_source,
 )
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
@@ -163,11 +164,18 @@ class KMeans(CallbackSupportMixin, CenterModel):
             self._fit_loaded(X, source)
         return self
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
         self._validate_params()
+        matrix = as_sparse_or_source(X)
+        refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
         return Job(
-            as_source(X),
+            matrix,
             int(self.n_clusters),
             n_passes=n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES),
             metric=as_metric(self.metric, self.p, CLUSTERING_METRICS),

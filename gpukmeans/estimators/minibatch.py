@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
@@ -22,6 +21,7 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
+from gpukmeans.data.sparse import is_sparse
 from gpukmeans.data.validation import as_matrix, as_source, check_rows, magnitude_limit
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.loading import Loaded, loaded
@@ -175,7 +175,7 @@ class MiniBatchKMeans(CenterModel):
 
     def _check(self, X: Any) -> None:
         self._validate_params()
-        if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
+        if is_sparse(X):
             raise TypeError("MiniBatchKMeans needs dense rows, but X is sparse. Use X.toarray().")
 
     def _start(
