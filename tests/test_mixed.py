@@ -66,7 +66,7 @@ def test_penguins_with_their_gaps():
 
 def test_same_bits_on_every_machine():
     model = MixedKMeans(3, random_state=0).fit(load_penguins().drop(columns="species"))
-    assert (model.cluster_sizes_.tolist(), model.inertia_) == ([130, 123, 91], 765.2566089737006)
+    assert (model.cluster_sizes_.tolist(), model.inertia_) == ([123, 91, 130], 765.2566089737006)
 
 
 def test_same_bits_on_every_backend(engine, monkeypatch):

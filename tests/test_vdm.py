@@ -34,6 +34,7 @@ def test_worked_example():
 
 
 @pytest.mark.parametrize("p", [1, 2, 3])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of what it calls in SciPy
 def test_equals_imbalanced_learn(p):
     rng = np.random.default_rng(0)
     codes, y = rng.integers([2, 3, 7, 40], size=(90, 4)), rng.integers(4, size=90)
