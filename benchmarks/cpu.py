@@ -34,11 +34,16 @@ def blas_settings() -> list[dict[str, str]]:
 
 
 def best_run(
-    name: str, workload: str, n_threads: int, repeats: int, uses_blas: bool = True
+    name: str,
+    workload: str,
+    n_threads: int,
+    repeats: int,
+    uses_blas: bool = True,
+    module: str = "benchmarks.contenders",
 ) -> dict[str, Any] | None:
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
     environment["OMP_NUM_THREADS"] = str(n_threads)
-    command = [sys.executable, "-m", "benchmarks.contenders", name, workload, n_threads, repeats]
+    command = [sys.executable, "-m", module, name, workload, n_threads, repeats]
     runs = []
     for setting in blas_settings() if uses_blas else [{}]:
         done = subprocess.run(

@@ -22,6 +22,7 @@ from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
 
 REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
+OPENING_STEPS = 10
 GAUGE_ROWS = 4096
 FETCHED_VALUES = 1 << 22  # at a time, from rows that are not all in one place
 
@@ -130,7 +131,12 @@ class Sampler:
         else:
             rows = np.searchsorted(self.ends, tickets.drawn(np, self.ends[-1], uniforms), "right")
         if data.solo:
-            return data.solo.rows.values[data.backend.put(rows)]
+            values = data.solo.rows.values
+            # `take` is several times faster, but would first copy any other array whole.
+            is_host = isinstance(values, np.ndarray)
+            if is_host and values.flags.c_contiguous and values.flags.aligned:
+                return values.take(rows, axis=0)
+            return values[data.backend.put(rows)]
         return data.at(rows, questions.values_of)
 
     def sample(self, size: int) -> Dataset:
@@ -180,10 +186,13 @@ class Progress:
 
     def record(self, inertia: float) -> None:
         self.n_steps, self.latest = self.n_steps + 1, inertia
-        # The first batch only tells how good the start was, so the second replaces it.
-        kept = self.smoothed * (1 - self.rate)
-        self.smoothed = inertia if self.n_steps <= 2 else kept + inertia * self.rate
-        if self.n_steps > 1:
+        if self.n_steps <= 2:  # the first batch only tells how good the start was
+            self.smoothed = self.least = inertia
+        elif self.n_steps <= min(OPENING_STEPS, 1 / self.rate):
+            # From one lucky batch the average could only rise, and the fit would end at once.
+            self.smoothed = self.least = max(self.smoothed, inertia)
+        else:
+            self.smoothed = self.smoothed * (1 - self.rate) + inertia * self.rate
             self.n_idle = 0 if self.smoothed < self.least else self.n_idle + 1
             self.least = min(self.least, self.smoothed)
 

@@ -62,8 +62,8 @@ def nearest(backend: "CpuBackend", rows: Rows, centers: HostArray) -> HostArray:
     """Assign rows a chunk at a time, keeping no screening copy."""
     matrix, padded = rows.values, pad(centers)
     frame = frame_of(padded[sample_indices(len(padded))], rows.metric)
-    screen = _probed_screen(matrix, padded, frame)
-    encoded = screen.encode_centers(padded, NO_DRIFTS)
+    screen, encoded = _probed_screen(matrix, padded, frame)
+    encoded = encoded or screen.encode_centers(padded, NO_DRIFTS)
     labels = np.empty(len(matrix), np.int32)
 
     def work(start: int, stop: int) -> None:
@@ -106,7 +106,7 @@ class CpuAssigner:
 
     def assign(self, rows: Rows, centers: HostArray) -> HostArray:
         matrix, padded = rows.values, pad(centers)
-        screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)
+        screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)[0]
         held, is_encoded = self.rows, self.is_encoded
         if not is_encoded:
             fresh = screen.allocate(len(matrix))
@@ -136,14 +136,18 @@ class CpuAssigner:
         return labels
 
 
-def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> Screen:
-    """Choose a screen, trying bytes on a few rows: some data leaves them too many candidates."""
-    screen = choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=True)
+def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> tuple[Screen, Any]:
+    """Choose a screen, trying bytes on a few rows: some data leaves them too many candidates.
+
+    If that has encoded the centers for it, they are returned too.
+    """
+    screen, encoded = choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=True), None
     if isinstance(screen, WideScreen) and screen.as_bytes:
         sample = matrix[sample_indices(len(matrix))[::4]]
-        if _assign_once(screen, sample, screen.encode_centers(padded, NO_DRIFTS))[1] > 0:
-            return choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=False)
-    return screen
+        encoded = screen.encode_centers(padded, NO_DRIFTS)
+        if _assign_once(screen, sample, encoded)[1] > 0:
+            return choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=False), None
+    return screen, encoded
 
 
 def _assign_once(screen: Screen, matrix: HostArray, encoded: Any) -> tuple[HostArray, float]:
