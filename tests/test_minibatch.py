@@ -147,7 +147,11 @@ def test_rows_without_weight_have_no_say():
         assert_allclose(np.sort(fitted.cluster_centers_[:, 0]), [0.5, 10.5], atol=0.15)
     starved = model(3, init=column(0, 10, -99)).partial_fit(data, sample_weight=weights)
     assert starved.cluster_centers_[2, 0] in (0, 1, 10, 11)
-    assert_allclose(model(1).fit(column(0, 4), None, [3, 1]).cluster_centers_, 1, atol=0.6)
+
+
+def test_rows_are_drawn_by_weight():
+    fitted = model(1, max_no_improvement=None).fit(column(*[0, 4] * 20), None, [3, 1] * 20)
+    assert fitted.cluster_centers_[0, 0] == pytest.approx(1, abs=0.1)
 
 
 def test_sums_start_afresh_before_a_limb_is_full(monkeypatch):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from gpukmeans.backends import threads
-from gpukmeans.backends.cpu import narrow
+from gpukmeans.backends.cpu import cells, narrow
 from gpukmeans.backends.cpu.bounds import measure_drifts
 from gpukmeans.backends.cpu.direct import DirectScreen
 from gpukmeans.backends.cpu.distance import pad
@@ -46,7 +46,7 @@ class Screen(Protocol):
         """Without drifts, the rows' bounds are taken to be void."""
 
     def assign(self, reader: Reader, start: int, stop: int, rows: Any, centers: Any) -> float:
-        """Label the rows. A positive result says that float32 would have been faster."""
+        """Label the rows. A positive result says that plain float32 would have been faster."""
 
 
 def choose_screen(n_features: int, n_clusters: int, frame: Frame, allow_bytes: bool) -> Screen:
@@ -86,6 +86,7 @@ class CpuAssigner:
         self.rows: Any = None
         self.is_encoded = False
         self.previous: HostArray | None = None
+        self.may_sort = True
 
     def restart(self) -> None:
         self.previous = None
@@ -106,6 +107,11 @@ class CpuAssigner:
 
     def assign(self, rows: Rows, centers: HostArray) -> HostArray:
         matrix, padded = rows.values, pad(centers)
+        if self.previous is not None and self.may_sort:  # a run goes on, so sorting may repay
+            self.may_sort = False
+            if isinstance(self.screen, narrow.NarrowScreen) and cells.suits(matrix, len(padded)):
+                labels = self.rows.labels[: len(matrix)]
+                self._change_to(cells.CellScreen(matrix.shape[1], len(padded), self.frame, labels))
         screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)[0]
         held, is_encoded = self.rows, self.is_encoded
         if not is_encoded:
@@ -130,10 +136,12 @@ class CpuAssigner:
         regret = sum(self.backend.spread(work, len(matrix), screen.row_cost, screen.row_multiple))
         self.rows, self.previous, self.is_encoded = held, padded, True
         if regret > len(matrix) * len(padded) / 4:
-            self.screen = choose_screen(matrix.shape[1], len(padded), self.frame, allow_bytes=False)
-            self.rows, self.previous, self.is_encoded = None, None, False
-        labels: HostArray = held.labels[: len(matrix)]
-        return labels
+            self._change_to(choose_screen(matrix.shape[1], len(padded), self.frame, False))
+        found: HostArray = held.labels[: len(matrix)]
+        return found
+
+    def _change_to(self, screen: Screen) -> None:
+        self.screen, self.rows, self.previous, self.is_encoded = screen, None, None, False
 
 
 def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> tuple[Screen, Any]:

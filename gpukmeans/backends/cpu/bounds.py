@@ -28,14 +28,14 @@ def _normalize(metric: Metric, reader: Reader, count: int) -> None:
             simd.store(reader.values, (i, j), simd.load(reader.values, (i, j), WIDTH) * factor)
 
 
-_to_points = by_metric(lambda _, reader, count: None, Cosine=_normalize)
+to_points = by_metric(lambda _, reader, count: None, Cosine=_normalize)
 
 
 @inline
 def read_points(reader: Reader, start: int, stop: int, frame: Frame) -> int:
     """Like `read_range`, but for cosine the rows arrive as directions."""
     count: int = read_range(reader, start, stop)
-    _to_points(frame.metric, reader, count)
+    to_points(frame.metric, reader, count)
     return count
 
 

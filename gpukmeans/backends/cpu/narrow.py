@@ -20,8 +20,8 @@ from gpukmeans.backends.cpu.bounds import (
     exact_slack,
     framed,
     lower_bound,
-    read_points,
     slack_losses,
+    to_points,
     upper_bound,
 )
 from gpukmeans.backends.cpu.compiling import inline, kernel
@@ -56,6 +56,7 @@ class NarrowScreen:
 
     row_multiple = BLOCK
     copy_fields: tuple[str, ...] = ("strips",)
+    order: HostArray = np.empty(0, np.int32)  # of the rows in the strips; empty for their own
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
         self.n_features = n_features
@@ -71,7 +72,7 @@ class NarrowScreen:
         return rows
 
     def encode(self, reader: Reader, start: int, stop: int, rows: NarrowRows) -> None:
-        _encode(reader, start, stop, self.frame, rows.strips)
+        _encode(reader, start, stop, self.frame, self.order, rows.strips)
 
     def regroup(self, padded: HostArray) -> None:
         """All centers form one group."""
@@ -96,10 +97,16 @@ class NarrowScreen:
 
 
 @kernel
-def _encode(reader: Reader, start: int, stop: int, frame: Frame, strips: HostArray) -> None:
+def _encode(
+    reader: Reader, start: int, stop: int, frame: Frame, order: HostArray, strips: HostArray
+) -> None:
     values = reader.values
     for first in range(start, stop, len(reader.ids)):
-        count = read_points(reader, first, stop, frame)
+        count = min(len(reader.ids), stop - first)
+        for i in range(count):
+            reader.ids[i] = order[first + i] if len(order) else first + i
+        read(reader, count)
+        to_points(frame.metric, reader, count)
         for i in range(count):
             for j in range(0, reader.n_padded, WIDTH):
                 simd.store(values, (i, j), framed(values, i, j, frame))
@@ -138,7 +145,7 @@ def _assign(
         if collect:
             n_queued = 0
             for row in range(first, last, LANES):
-                n_queued = _append(queue, n_queued, row, last, simd.load(slack, row, LANES) <= 0)
+                n_queued = append(queue, n_queued, row, last, simd.load(slack, row, LANES) <= 0)
 
         n_undecided = 0
         for at in range(0, n_queued, STRIP):
@@ -168,7 +175,7 @@ def _assign(
                 simd.store(slack, row, left)
                 for lane in range(0, STRIP, LANES):
                     is_open = simd.load(new_slack, lane, LANES) <= 0
-                    n_undecided = _append(undecided, n_undecided, row + lane, last, is_open)
+                    n_undecided = append(undecided, n_undecided, row + lane, last, is_open)
 
         for at in range(0, n_undecided, len(reader.ids)):
             count = min(len(reader.ids), n_undecided - at)
@@ -178,7 +185,7 @@ def _assign(
 
 
 @inline
-def _append(queue: HostArray, count: int, first: int, stop: int, mask: simd.Vec) -> int:
+def append(queue: HostArray, count: int, first: int, stop: int, mask: simd.Vec) -> int:
     """Append the rows that `mask` marks, counted from `first`, and return the new length."""
     marked = simd.bits(mask)
     while marked:
@@ -197,15 +204,9 @@ def _score(
     best = second = simd.splat(INFINITY, STRIP)
     label = simd.splat(np.int32(0), STRIP)
     last = len(centers.norms) - 1
-    # Two centers at a time share each load, and keep enough additions in flight.
     for center in range(0, last + 1, 2):
         other = min(center + 1, last)
-        score = simd.splat(centers.norms[center], STRIP)
-        other_score = simd.splat(centers.norms[other] if other > center else INFINITY, STRIP)
-        for j in range(n_features):
-            column = simd.load(strip, j * STRIP, STRIP)
-            score = simd.multiply_add(column, centers.doubled[center, j], score)
-            other_score = simd.multiply_add(column, centers.doubled[other, j], other_score)
+        score, other_score = score_pair(strip, n_features, centers, center, other)
         label = simd.where(score < best, center, label)
         second = simd.minimum(second, simd.maximum(best, score))
         best = simd.minimum(best, score)
@@ -213,13 +214,33 @@ def _score(
         second = simd.minimum(second, simd.maximum(best, other_score))
         best = simd.minimum(best, other_score)
 
+    norm = row_norms(strip, n_features, centers.gamma)
+    upper = upper_bound(best + norm, floor, norm, centers.gamma)
+    return label, (lower_bound(second + norm, floor) - upper) * DOWN
+
+
+@inline
+def score_pair(
+    strip: HostArray, n_features: int, centers: NarrowCenters, center: int, other: int
+) -> tuple[simd.Vec, simd.Vec]:
+    """Two centers share each load, and keep enough additions in flight. A repeat scores worst."""
+    score = simd.splat(centers.norms[center], STRIP)
+    other_score = simd.splat(centers.norms[other] if other > center else INFINITY, STRIP)
+    for j in range(n_features):
+        column = simd.load(strip, j * STRIP, STRIP)
+        score = simd.multiply_add(column, centers.doubled[center, j], score)
+        other_score = simd.multiply_add(column, centers.doubled[other, j], other_score)
+    return score, other_score
+
+
+@inline
+def row_norms(strip: HostArray, n_features: int, gamma: float) -> simd.Vec:
+    """Return each lane's own part of its scores."""
     norm = simd.splat(ZERO, STRIP)
     for j in range(n_features):
         column = simd.load(strip, j * STRIP, STRIP)
         norm = simd.multiply_add(column, column, norm)
-    norm = norm * (ONE - centers.gamma)
-    upper = upper_bound(best + norm, floor, norm, centers.gamma)
-    return label, (lower_bound(second + norm, floor) - upper) * DOWN
+    return norm * (ONE - gamma)
 
 
 @inline
