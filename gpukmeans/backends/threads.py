@@ -33,7 +33,7 @@ if hasattr(os, "register_at_fork"):
 
 def chunk_length(count: int, item_cost: float, n_threads: int, multiple: int = 1) -> int:
     """Return how many items of this cost to give a thread at a time."""
-    even = ceil_div(count, n_threads * CHUNKS_PER_THREAD)
+    even = ceil_div(count, n_threads * CHUNKS_PER_THREAD) if n_threads > 1 else count
     length = min(max(even, SHORTEST_CHUNK / item_cost), LONGEST_CHUNK / item_cost)
     return round_up(max(int(length), 1), multiple)
 

@@ -238,7 +238,7 @@ class MiniBatchKMeans(CenterModel):
         if self.compute_labels:
             self.labels_ = self.predict(X) if labels is None else labels
         else:
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
 
     def _report(self, max_steps: int, progress: Progress) -> None:
         if self.verbose:

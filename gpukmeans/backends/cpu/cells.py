@@ -20,6 +20,7 @@ from gpukmeans.backends.cpu.narrow import (
     NarrowCenters,
     NarrowScreen,
     append,
+    fetch_strip,
     row_norms,
     score_pair,
 )
@@ -32,7 +33,7 @@ FEWEST_CLUSTERS, MOST_CLUSTERS = 128, 512
 MOST_FEATURES = 16  # with more, most centers are neighbors
 FEWEST_CELL_ROWS = 64  # on average
 EXACT_REGRET = 16  # where scores leave that much open, a row's own exact slack does better
-SLOTS = MOST_CLUSTERS + LANES
+SLOTS = MOST_CLUSTERS + STRIP
 SCORES = SLOTS * STRIP
 
 
@@ -55,7 +56,7 @@ class CellScreen(NarrowScreen):
     def __init__(self, n_features: int, n_clusters: int, frame: Frame, labels: HostArray) -> None:
         super().__init__(n_features, n_clusters, frame)
         self.row_cost /= 3
-        self.n_slots = round_up(n_clusters, LANES)
+        self.n_slots = round_up(n_clusters, STRIP)
         self.order = np.argsort(labels.astype(np.uint16), kind="stable").astype(np.int32)
 
     def allocate(self, n_rows: int) -> Any:
@@ -85,8 +86,7 @@ def _assign_cells(
     wanted, rivals = simd.scratch(np.uint32, SLOTS), simd.scratch(np.uint32, SLOTS)
     lanes_of, found = simd.scratch(np.int64, SLOTS), simd.scratch(np.int32, STRIP)
     for first in range(start, stop, STRIP):
-        for j in range(n_features):
-            simd.store(strip, j * STRIP, simd.load(rows.strips, (first // STRIP, j), STRIP))
+        fetch_strip(rows.strips, first // STRIP, strip)
         count = _without_slack(rows, first, centers, wanted)
 
         best = simd.splat(INFINITY, STRIP)
@@ -144,9 +144,11 @@ def _without_slack(rows: CellRows, first: int, centers: NarrowCenters, wanted: H
     for place in range(first, first + STRIP, LANES):
         own = simd.maximum(own, simd.gather(drifts, simd.load(rows.own, place, LANES), 0))
     fastest = simd.greatest(own)
-    for center in range(0, n_clusters, LANES):
-        loss = (simd.load(drifts, center, LANES) + fastest) * UP
-        left = (simd.load(rows.slack, (first // STRIP, center), LANES) - loss) * DOWN
+    for center in range(0, n_clusters, STRIP):
+        for lane in range(0, STRIP, 16):
+            simd.prefetch(simd.address(rows.slack, (first // STRIP + 1, center + lane)))
+        loss = (simd.load(drifts, center, STRIP) + fastest) * UP
+        left = (simd.load(rows.slack, (first // STRIP, center), STRIP) - loss) * DOWN
         simd.store(rows.slack, (first // STRIP, center), left)
         count = append(wanted, count, center, n_clusters, left <= 0)
     return count

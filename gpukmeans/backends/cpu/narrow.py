@@ -157,10 +157,7 @@ def _assign(
                     for j in range(n_features):
                         strip[j * STRIP + lane] = strips[where[0], j, where[1]]
             else:
-                for j in range(n_features):
-                    simd.store(strip, j * STRIP, simd.load(strips, (row // STRIP, j), STRIP))
-                    for lane in range(0, STRIP, 16):
-                        simd.prefetch(simd.address(strips, (row // STRIP + 2, j, lane)))
+                fetch_strip(strips, row // STRIP, strip)
             found, left = _score(strip, n_features, centers, floor)
             simd.store(new_labels, 0, found)
             simd.store(new_slack, 0, left)
@@ -182,6 +179,14 @@ def _assign(
             for i in range(count):
                 reader.ids[i] = undecided[at + i]
             _decide(reader, count, frame, centers.padded, labels, slack)
+
+
+@inline
+def fetch_strip(strips: HostArray, index: int, strip: HostArray) -> None:
+    for j in range(strips.shape[1]):
+        simd.store(strip, j * STRIP, simd.load(strips, (index, j), STRIP))
+        for lane in range(0, STRIP, 16):
+            simd.prefetch(simd.address(strips, (index + 2, j, lane)))
 
 
 @inline
