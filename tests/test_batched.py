@@ -40,7 +40,8 @@ def test_each_problem_stops_and_relocates_by_itself(engine):
     data = X * np.float32([1, 2.0**-140, 1e20])[:, None, None]
     init, weights = data[:, :4].copy(), np.arange(105).reshape(3, 35) % 4 / 3
     init[0, 1] = 900  # its cluster is empty
-    options = {"tol": 0.2, "max_iter": 4}
+    init[1] = oracle.fit(data[1], init[1], weights[1]).cluster_centers_  # it stops at once
+    options = {"tol": 0.2, "max_iter": 3}
     found = kmeans_batched(data, 4, init=init, sample_weight=weights, **options)
     assert len(set(assert_equals_own_fits(found, data, init, weights, **options))) > 1
     assert found.centers[0].max() < 10
