@@ -1,0 +1,117 @@
+"""What sets each cluster apart, column by column."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.data import tallies
+from gpukmeans.data.columns import NominalColumn, read_columns
+from gpukmeans.data.tables import as_table
+from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.plot.sample import Sample, column_names, take_sample
+from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
+
+MOST_COLUMNS, MOST_TICKS = 20, 16
+FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
+# Rough widths, for judging how much text a cell can hold. With too little, it has only its color.
+LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.06, 0.065, 0.4
+FEWEST_CHARACTERS = 6
+
+
+class Line(NamedTuple):
+    name: object
+    centers: Any  # for each cluster, in the user's terms
+    deviations: HostArray  # of those from all rows, in standard deviations
+
+
+def profiles(
+    model: Any,
+    X: Any,
+    *,
+    ax: Axes | None = None,
+    sample_size: int | None = None,
+    max_columns: int = MOST_COLUMNS,
+) -> Axes:
+    """Draw each cluster's center in each column, colored by how far it lies from all rows' mean.
+
+    A nominal column shows the commonest category, colored by how its share in the cluster differs
+    from that in all rows. The columns in which the clusters differ most come first.
+    """
+    if max_columns < 1:
+        raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
+    sample = take_sample(model, X, sample_size)
+    lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
+    sizes = np.bincount(sample.labels, minlength=len(sample.centers))
+    lines.sort(key=lambda line: -np.nansum(sizes * line.deviations**2))
+    title = "Profiles" + f" ({max_columns} of {len(lines):,} columns)" * (len(lines) > max_columns)
+    lines, n_clusters = lines[:max_columns], len(sample.centers)
+
+    ax = prepared(ax, title)
+    inches = ax.bbox.width / ax.figure.dpi
+    names = [label(line.name) for line in lines]
+    deviations = np.array([line.deviations for line in lines])
+    image = ax.imshow(
+        deviations, "RdBu_r", aspect="auto", interpolation="none", vmin=-FULL_COLOR, vmax=FULL_COLOR
+    )
+    ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
+    ax.set_yticks(range(len(lines)), names, **verbatim())
+    ax.xaxis.set_major_locator(whole_ticks())
+    if n_clusters <= MOST_TICKS:
+        ax.set_xticks(range(n_clusters))
+    ax.set_xlabel("Cluster")
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    free_inches = inches - LABEL_CHARACTER_INCHES * max(map(len, names)) - COLOR_BAR_INCHES
+    if (room := int(free_inches / n_clusters / CELL_CHARACTER_INCHES)) >= FEWEST_CHARACTERS:
+        _write_cells(ax, lines, room)
+    return ax
+
+
+def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
+    properties: dict[str, Any] = {**verbatim(), "ha": "center", "va": "center_baseline", "size": 8}
+    for row, line in enumerate(lines):
+        for cluster, text in enumerate(column_texts(line.centers)):
+            center = line.centers[cluster]
+            if isinstance(center, datetime) and len(text) > room:
+                text = str(center.date())
+            elif isinstance(center, float) and len(text) > room:
+                shorter = (f"{center:.{digits}g}" for digits in range(room, 0, -1))
+                text = next((each for each in shorter if len(each) <= room), text)
+            color = "white" if abs(line.deviations[cluster]) > DARK else INK
+            ax.text(cluster, row, label(text, room), color=color, **properties)
+
+
+def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
+    columns = zip(column_names(model), sample.centers.T, sample.points.T, strict=True)
+    for name, centers, values in columns:
+        yield Line(name, centers, _deviations(centers, values))
+
+
+def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
+    table = as_table(sample.rows).matched(model._names, model._has_names, type(model).__name__)
+    found, sample_values = model._profiles, read_columns(model._columns, table)
+    columns = zip(model._columns, sample_values, found.centers.T, found.shares.T, strict=True)
+    for column, values, centers, shares in columns:
+        if isinstance(column, NominalColumn):
+            counts = np.bincount(values, minlength=len(column.categories))
+            # Half a row on either side, so that a category which the sample missed has a spread.
+            overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (len(values) + 1)
+            deviations = (shares - overall) / np.sqrt(overall * (1 - overall))
+        else:
+            deviations = _deviations(centers, values)
+        yield Line(column.name, list(map(column.decode, centers.tolist())), deviations)
+
+
+def _deviations(centers: HostArray, values: HostArray) -> HostArray:
+    """Return NaN, which stays blank, where the rows have no spread."""
+    values = tallies.present(values, None)[0]
+    if not len(values) or values.min() == values.max():
+        return np.full(len(centers), math.nan)
+    small, exponent = tallies.normalized(values)
+    deviations: HostArray = (np.ldexp(centers, -exponent) - small.mean()) / small.std()
+    return deviations
