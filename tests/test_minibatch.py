@@ -146,7 +146,7 @@ def test_rows_without_weight_have_no_say():
         fitted = model(2, init_size=init_size).fit(data, sample_weight=weights)
         assert_allclose(np.sort(fitted.cluster_centers_[:, 0]), [0.5, 10.5], atol=0.15)
     starved = model(3, init=column(0, 10, -99)).partial_fit(data, sample_weight=weights)
-    assert starved.cluster_centers_[2, 0] in (0, 1, 10, 11)
+    assert starved.cluster_centers_[2, 0] in (1, 11)
 
 
 def test_rows_are_drawn_by_weight():

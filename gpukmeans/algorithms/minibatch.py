@@ -1,4 +1,4 @@
-"""Mini-batch k-means (Sculley, 2010), with scikit-learn's rules for reassigning and stopping.
+"""Mini-batch k-means (Sculley, 2010), reassigning and stopping much as scikit-learn does.
 
 A center is the mean of all the rows that it has been given so far. Their sums are exact, so a step
 is an assignment and a reduction like any other.
@@ -35,6 +35,10 @@ class Step(NamedTuple):
 class RunningMeans:
     """Centers that follow batches. Each starts out as `counts` rows at its own place."""
 
+    centers: Array
+    counts: HostArray  # the weight that each has been given
+    _n_summed: int
+
     def __init__(
         self,
         backend: Backend,
@@ -50,11 +54,9 @@ class RunningMeans:
 
     def step(self, rows: Rows, weights: Array | None, random_state: np.random.RandomState) -> Step:
         backend, n_rows = self.backend, len(rows.values)
-        self.n_unchecked += n_rows
-        is_due = self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts) or not self.counts.all()
-
         labels = backend.nearest(rows, self.centers)
-        inertia = backend.total(backend.label_distances(rows, self.centers, labels), weights)
+        distances = backend.label_distances(rows, self.centers, labels)
+        inertia = backend.total(distances, weights)
         if self._n_summed + n_rows > limbs.MAX_ROWS:  # a limb holds no more
             self._start_from(self.centers, self.counts)
         sums = self._add(rows, weights, labels)
@@ -66,26 +68,25 @@ class RunningMeans:
             held = backend.to_host(sums.limbs[:, :, rows.values.shape[1], None])
             self.counts = limbs.to_float(np, held, sums.first_limb)[:, 0]
 
-        if is_due:
+        # Any sooner, many a well-seeded center would seem starved only because it is rare.
+        self.n_unchecked += n_rows
+        if self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts):
             self.n_unchecked = 0
-            if self._reassign(rows, weights, random_state):
+            costs = distances if weights is None else distances * weights
+            if self._reassign(rows, costs, random_state):
                 shift = math.inf
         return Step(inertia, shift)
 
-    def _reassign(
-        self, rows: Rows, weights: Array | None, random_state: np.random.RandomState
-    ) -> bool:
-        """Put starved centers on rows of the batch, the lightest first. Return whether any were."""
+    def _reassign(self, rows: Rows, costs: Array, random_state: np.random.RandomState) -> bool:
+        """Put starved centers, the lightest first, on rows drawn by cost. Say whether any were."""
         backend, counts = self.backend, self.counts
         n_starved = int(np.count_nonzero(counts < min(self.ratio, 1.0) * counts.max()))
-        if not n_starved:
+        n_draws = min(n_starved, len(costs) // 2)
+        if not n_draws or not (held := _tickets_of(backend.to_host(costs))).any():
             return False
-        has_weight = np.ones(len(rows.values)) if weights is None else backend.to_host(weights)
-        candidates = np.flatnonzero(has_weight)
-        count, order = min(n_starved, len(candidates) // 2), np.argsort(counts, kind="stable")
-        if not count:
-            return False
-        starved, chosen = np.sort(order[:count]), random_state.choice(candidates, count, False)
+        chosen = np.unique(tickets.holders(np, held, random_state.random_sample(n_draws)))
+        count, order = len(chosen), np.argsort(counts, kind="stable")
+        starved = order[:count]
         points = backend.take(rows, backend.put(chosen))
         self.centers[backend.put(starved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
         counts[starved] = counts[order[count]]  # with less they would be starved again at once
@@ -112,6 +113,11 @@ class RunningMeans:
         return sums
 
 
+def _tickets_of(shares: HostArray) -> HostArray:
+    held: HostArray = tickets.issue(shares, tickets.ticket_rate(np, shares.max(), len(shares)))
+    return held
+
+
 class Sampler:
     """Draws rows by weight, with replacement. How many it draws at a time changes none of them."""
 
@@ -121,8 +127,7 @@ class Sampler:
         self.data, self.ends = data, None
         self.stream = np.random.RandomState(random_state.randint(1 << 32, size=4, dtype=np.uint32))
         if weights is not None and not data.is_unweighted:
-            rate = tickets.ticket_rate(np, weights.max(), len(weights))
-            self.ends = tickets.issue(weights, rate).cumsum()
+            self.ends = _tickets_of(weights).cumsum()
 
     def draw(self, count: int) -> Array:
         data, uniforms = self.data, self.stream.random_sample(count)
