@@ -26,7 +26,7 @@ STREAMED_BATCHES, BATCH_ROWS = 100, 1024
 
 def _model(name: str, n_clusters: int, seed: int, n_threads: int) -> Any:
     if name.startswith("gpukmeans"):
-        from gpukmeans.estimators.minibatch import MiniBatchKMeans
+        from gpukmeans import MiniBatchKMeans
 
         return MiniBatchKMeans(n_clusters, random_state=seed, device="cpu", n_threads=n_threads)
     from sklearn.cluster import MiniBatchKMeans as Theirs
@@ -47,7 +47,7 @@ def _stream(name: str, X: np.ndarray, init: np.ndarray, n_threads: int, seed: in
 
 def _batched(name: str, X: np.ndarray, init: np.ndarray, n_threads: int, seed: int) -> np.ndarray:
     if name.startswith("gpukmeans"):
-        from gpukmeans.estimators.batched import kmeans_batched
+        from gpukmeans import kmeans_batched
 
         options = {"max_iter": ITERATIONS, "tol": 0, "device": "cpu", "n_threads": n_threads}
         return kmeans_batched(X, N_CLUSTERS, init=init, **options).centers

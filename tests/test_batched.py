@@ -10,12 +10,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from gpukmeans import KMeans
+from gpukmeans import KMeans, kmeans_batched
 from gpukmeans.algorithms.batched import lloyd_together
 from gpukmeans.backends import memory
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.stack import Stack
-from gpukmeans.estimators.batched import kmeans_batched
 from tests import oracle
 from tests.checks import blobs, plainly
 

@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_blobs
 
+from gpukmeans import MiniBatchKMeans
 from gpukmeans.algorithms import minibatch
 from gpukmeans.backends import limbs, memory
-from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from tests import oracle
 from tests.checks import blobs, column, plainly
 from tests.test_scikit_learn import on_the_cpu, passed_checks
