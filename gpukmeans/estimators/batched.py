@@ -60,7 +60,7 @@ def kmeans_batched(
     `init` is "k-means++", "random", or centers: [b, k, d], or [k, d] for all problems alike.
     `sample_weight` is [b, n] or [n]. The other parameters are those of `KMeans`.
     """
-    matrices, n_clusters = _as_matrices(X, "X"), int(n_clusters)
+    matrices, n_clusters, max_iter = _as_matrices(X, "X"), int(n_clusters), int(max_iter)
     n_problems, n_rows, n_features = matrices.shape
     if n_rows < n_clusters:
         raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
@@ -75,7 +75,7 @@ def kmeans_batched(
     job = selection.Job(matrices[0], n_clusters, n_problems * min(max_iter + 1, TYPICAL_PASSES))
     backend = selection.select_backend(device, n_threads, job)
     xp = backend.xp if backend.device == f"cuda:{job.gpu}" else np
-    rules = {"max_iter": int(max_iter), "tol": float(tol), "relocate": empty_cluster == "relocate"}
+    rules = {"max_iter": max_iter, "tol": float(tol), "relocate": empty_cluster == "relocate"}
     with backend.active():
         labels = xp.empty((n_problems, n_rows), np.int32)
         found = BatchedResult(np.empty(shape, dtype), labels, np.empty(n_problems))
