@@ -1,4 +1,4 @@
-"""Mini-batch k-means (Sculley, 2010), with scikit-learn's rules for reassigning and stopping.
+"""Mini-batch k-means (Sculley, 2010), reassigning and stopping much as scikit-learn does.
 
 A center is the mean of all the rows that it has been given so far. Their sums are exact, so a step
 is an assignment and a reduction like any other.
@@ -22,6 +22,7 @@ from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
 
 REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
+OPENING_STEPS = 10
 GAUGE_ROWS = 4096
 FETCHED_VALUES = 1 << 22  # at a time, from rows that are not all in one place
 
@@ -33,6 +34,10 @@ class Step(NamedTuple):
 
 class RunningMeans:
     """Centers that follow batches. Each starts out as `counts` rows at its own place."""
+
+    centers: Array
+    counts: HostArray  # the weight that each has been given
+    _n_summed: int
 
     def __init__(
         self,
@@ -49,11 +54,9 @@ class RunningMeans:
 
     def step(self, rows: Rows, weights: Array | None, random_state: np.random.RandomState) -> Step:
         backend, n_rows = self.backend, len(rows.values)
-        self.n_unchecked += n_rows
-        is_due = self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts) or not self.counts.all()
-
         labels = backend.nearest(rows, self.centers)
-        inertia = backend.total(backend.label_distances(rows, self.centers, labels), weights)
+        distances = backend.label_distances(rows, self.centers, labels)
+        inertia = backend.total(distances, weights)
         if self._n_summed + n_rows > limbs.MAX_ROWS:  # a limb holds no more
             self._start_from(self.centers, self.counts)
         sums = self._add(rows, weights, labels)
@@ -65,26 +68,25 @@ class RunningMeans:
             held = backend.to_host(sums.limbs[:, :, rows.values.shape[1], None])
             self.counts = limbs.to_float(np, held, sums.first_limb)[:, 0]
 
-        if is_due:
+        # Any sooner, many a well-seeded center would seem starved only because it is rare.
+        self.n_unchecked += n_rows
+        if self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts):
             self.n_unchecked = 0
-            if self._reassign(rows, weights, random_state):
+            costs = distances if weights is None else distances * weights
+            if self._reassign(rows, costs, random_state):
                 shift = math.inf
         return Step(inertia, shift)
 
-    def _reassign(
-        self, rows: Rows, weights: Array | None, random_state: np.random.RandomState
-    ) -> bool:
-        """Put starved centers on rows of the batch, the lightest first. Return whether any were."""
+    def _reassign(self, rows: Rows, costs: Array, random_state: np.random.RandomState) -> bool:
+        """Put starved centers, the lightest first, on rows drawn by cost. Say whether any were."""
         backend, counts = self.backend, self.counts
         n_starved = int(np.count_nonzero(counts < min(self.ratio, 1.0) * counts.max()))
-        if not n_starved:
+        n_draws = min(n_starved, len(costs) // 2)
+        if not n_draws or not (held := _tickets_of(backend.to_host(costs))).any():
             return False
-        has_weight = np.ones(len(rows.values)) if weights is None else backend.to_host(weights)
-        candidates = np.flatnonzero(has_weight)
-        count, order = min(n_starved, len(candidates) // 2), np.argsort(counts, kind="stable")
-        if not count:
-            return False
-        starved, chosen = np.sort(order[:count]), random_state.choice(candidates, count, False)
+        chosen = np.unique(tickets.holders(np, held, random_state.random_sample(n_draws)))
+        count, order = len(chosen), np.argsort(counts, kind="stable")
+        starved = order[:count]
         points = backend.take(rows, backend.put(chosen))
         self.centers[backend.put(starved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
         counts[starved] = counts[order[count]]  # with less they would be starved again at once
@@ -111,6 +113,11 @@ class RunningMeans:
         return sums
 
 
+def _tickets_of(shares: HostArray) -> HostArray:
+    held: HostArray = tickets.issue(shares, tickets.ticket_rate(np, shares.max(), len(shares)))
+    return held
+
+
 class Sampler:
     """Draws rows by weight, with replacement. How many it draws at a time changes none of them."""
 
@@ -120,8 +127,7 @@ class Sampler:
         self.data, self.ends = data, None
         self.stream = np.random.RandomState(random_state.randint(1 << 32, size=4, dtype=np.uint32))
         if weights is not None and not data.is_unweighted:
-            rate = tickets.ticket_rate(np, weights.max(), len(weights))
-            self.ends = tickets.issue(weights, rate).cumsum()
+            self.ends = _tickets_of(weights).cumsum()
 
     def draw(self, count: int) -> Array:
         data, uniforms = self.data, self.stream.random_sample(count)
@@ -130,7 +136,12 @@ class Sampler:
         else:
             rows = np.searchsorted(self.ends, tickets.drawn(np, self.ends[-1], uniforms), "right")
         if data.solo:
-            return data.solo.rows.values[data.backend.put(rows)]
+            values = data.solo.rows.values
+            # `take` is several times faster, but would first copy any other array whole.
+            is_host = isinstance(values, np.ndarray)
+            if is_host and values.flags.c_contiguous and values.flags.aligned:
+                return values.take(rows, axis=0)
+            return values[data.backend.put(rows)]
         return data.at(rows, questions.values_of)
 
     def sample(self, size: int) -> Dataset:
@@ -180,10 +191,13 @@ class Progress:
 
     def record(self, inertia: float) -> None:
         self.n_steps, self.latest = self.n_steps + 1, inertia
-        # The first batch only tells how good the start was, so the second replaces it.
-        kept = self.smoothed * (1 - self.rate)
-        self.smoothed = inertia if self.n_steps <= 2 else kept + inertia * self.rate
-        if self.n_steps > 1:
+        if self.n_steps <= 2:  # the first batch only tells how good the start was
+            self.smoothed = self.least = inertia
+        elif self.n_steps <= min(OPENING_STEPS, 1 / self.rate):
+            # From one lucky batch the average could only rise, and the fit would end at once.
+            self.smoothed = self.least = max(self.smoothed, inertia)
+        else:
+            self.smoothed = self.smoothed * (1 - self.rate) + inertia * self.rate
             self.n_idle = 0 if self.smoothed < self.least else self.n_idle + 1
             self.least = min(self.least, self.smoothed)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from gpukmeans.backends import threads
-from gpukmeans.backends.cpu import narrow
+from gpukmeans.backends.cpu import cells, narrow
 from gpukmeans.backends.cpu.bounds import measure_drifts
 from gpukmeans.backends.cpu.direct import DirectScreen
 from gpukmeans.backends.cpu.distance import pad
@@ -46,7 +46,7 @@ class Screen(Protocol):
         """Without drifts, the rows' bounds are taken to be void."""
 
     def assign(self, reader: Reader, start: int, stop: int, rows: Any, centers: Any) -> float:
-        """Label the rows. A positive result says that float32 would have been faster."""
+        """Label the rows. A positive result says that plain float32 would have been faster."""
 
 
 def choose_screen(n_features: int, n_clusters: int, frame: Frame, allow_bytes: bool) -> Screen:
@@ -62,8 +62,8 @@ def nearest(backend: "CpuBackend", rows: Rows, centers: HostArray) -> HostArray:
     """Assign rows a chunk at a time, keeping no screening copy."""
     matrix, padded = rows.values, pad(centers)
     frame = frame_of(padded[sample_indices(len(padded))], rows.metric)
-    screen = _probed_screen(matrix, padded, frame)
-    encoded = screen.encode_centers(padded, NO_DRIFTS)
+    screen, encoded = _probed_screen(matrix, padded, frame)
+    encoded = encoded or screen.encode_centers(padded, NO_DRIFTS)
     labels = np.empty(len(matrix), np.int32)
 
     def work(start: int, stop: int) -> None:
@@ -86,6 +86,7 @@ class CpuAssigner:
         self.rows: Any = None
         self.is_encoded = False
         self.previous: HostArray | None = None
+        self.may_sort = True
 
     def restart(self) -> None:
         self.previous = None
@@ -106,7 +107,12 @@ class CpuAssigner:
 
     def assign(self, rows: Rows, centers: HostArray) -> HostArray:
         matrix, padded = rows.values, pad(centers)
-        screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)
+        if self.previous is not None and self.may_sort:  # a run goes on, so sorting may repay
+            self.may_sort = False
+            if isinstance(self.screen, narrow.NarrowScreen) and cells.suits(matrix, len(padded)):
+                labels = self.rows.labels[: len(matrix)]
+                self._change_to(cells.CellScreen(matrix.shape[1], len(padded), self.frame, labels))
+        screen = self.screen = self.screen or _probed_screen(matrix, padded, self.frame)[0]
         held, is_encoded = self.rows, self.is_encoded
         if not is_encoded:
             fresh = screen.allocate(len(matrix))
@@ -130,20 +136,26 @@ class CpuAssigner:
         regret = sum(self.backend.spread(work, len(matrix), screen.row_cost, screen.row_multiple))
         self.rows, self.previous, self.is_encoded = held, padded, True
         if regret > len(matrix) * len(padded) / 4:
-            self.screen = choose_screen(matrix.shape[1], len(padded), self.frame, allow_bytes=False)
-            self.rows, self.previous, self.is_encoded = None, None, False
-        labels: HostArray = held.labels[: len(matrix)]
-        return labels
+            self._change_to(choose_screen(matrix.shape[1], len(padded), self.frame, False))
+        found: HostArray = held.labels[: len(matrix)]
+        return found
+
+    def _change_to(self, screen: Screen) -> None:
+        self.screen, self.rows, self.previous, self.is_encoded = screen, None, None, False
 
 
-def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> Screen:
-    """Choose a screen, trying bytes on a few rows: some data leaves them too many candidates."""
-    screen = choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=True)
+def _probed_screen(matrix: HostArray, padded: HostArray, frame: Frame) -> tuple[Screen, Any]:
+    """Choose a screen, trying bytes on a few rows: some data leaves them too many candidates.
+
+    If that has encoded the centers for it, they are returned too.
+    """
+    screen, encoded = choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=True), None
     if isinstance(screen, WideScreen) and screen.as_bytes:
         sample = matrix[sample_indices(len(matrix))[::4]]
-        if _assign_once(screen, sample, screen.encode_centers(padded, NO_DRIFTS))[1] > 0:
-            return choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=False)
-    return screen
+        encoded = screen.encode_centers(padded, NO_DRIFTS)
+        if _assign_once(screen, sample, encoded)[1] > 0:
+            return choose_screen(matrix.shape[1], len(padded), frame, allow_bytes=False), None
+    return screen, encoded
 
 
 def _assign_once(screen: Screen, matrix: HostArray, encoded: Any) -> tuple[HostArray, float]:
