@@ -8,6 +8,8 @@ if typing.TYPE_CHECKING:
 else:
     # Importing scikit-learn takes a second, which `gpukmeans --help` should not wait for.
     def __getattr__(name):
+        if name == "plot":
+            return importlib.import_module("gpukmeans.plot")
         api = importlib.import_module("gpukmeans.api")
         if name != "__all__" and name not in api.__all__:
             raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
