@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
@@ -13,6 +15,7 @@ from gpukmeans import KMeans
 from gpukmeans.algorithms import search
 from gpukmeans.algorithms.watching import Watcher
 from gpukmeans.backends import dask_crew
+from gpukmeans.backends.metrics import EUCLIDEAN
 from tests.checks import assert_same_fit, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -96,6 +99,19 @@ def test_unknown_chunk_sizes_and_nan(client):
 def test_refusals(client, options, message):
     with pytest.raises(ValueError, match=message):
         KMeans(2, **options).fit(da.from_array(X, chunks=200))
+
+
+def test_a_shard_answers_one_question_at_a_time():
+    block, busy = dask_crew._Block(X, np.asarray, 0, None, EUCLIDEAN, 2, 1, "cpu", 1), []
+
+    def question(shard):
+        busy.append(shard)
+        time.sleep(0.01)
+        return len(busy), busy.pop()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(dask_crew._answer, [block] * 8, [question] * 8)) == {(1, block.shard)}
+    assert_array_equal(pickle.loads(pickle.dumps(block)).shard.rows.values, X)
 
 
 def test_a_worker_is_killed(client, monkeypatch):

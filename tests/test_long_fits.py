@@ -74,6 +74,12 @@ def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
         with pytest.raises(ValueError, match="other parameters"):
             KMeans(**model.get_params() | change).fit(X)
     assert (tmp_path / "fit").read_bytes() == saved
+    KMeans(3, random_state=np.random.RandomState(1), checkpoint=tmp_path / "other").fit(X)
+    KMeans(3, random_state=np.random.RandomState(1), checkpoint=tmp_path / "other").fit(X)
+    with pytest.raises(ValueError, match="other parameters"):
+        KMeans(3, random_state=np.random.RandomState(2), checkpoint=tmp_path / "other").fit(X)
+    with pytest.raises(ValueError, match="callable init"):
+        KMeans(3, init=lambda X, k, random_state: X[:k], checkpoint=tmp_path / "third").fit(X)
 
 
 def test_a_damaged_checkpoint_is_refused_or_harmless(tmp_path):

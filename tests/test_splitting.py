@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, kmeans_plusplus, select_k
 from gpukmeans.algorithms import search
-from gpukmeans.backends import memory, splitting, threads
+from gpukmeans.backends import memory, selection, splitting, threads
 from gpukmeans.data.validation import as_bytes
 from tests.checks import assert_same_fit, blobs, column, plainly
 from tests.test_cpu import peak_bytes, tuned
@@ -127,6 +127,19 @@ def test_a_fit_streams_when_little_is_free(monkeypatch):
     monkeypatch.setattr(memory, "free_host_bytes", lambda: 1 << 20)
     assert_same_fit(KMeans(3, init=source[:3], max_iter=2).fit(source), whole)
     assert max(length for length, _ in source.reads) < 30_000
+
+
+def test_what_cannot_be_streamed_is_not_read(monkeypatch):
+    monkeypatch.setattr(memory, "budget_of", lambda *job: 0)
+    source = Counted(blobs(50, 3))
+    with pytest.raises(ValueError, match="p=1 needs all rows in memory"):
+        KMeans(2, metric="manhattan").fit(source)
+    assert [length for length, _ in source.reads] == [1]
+
+
+def test_numpy_integers_do_not_overflow_a_plan():
+    job = selection.Job(np.broadcast_to(np.float32(0), (10**7, 768)), 8, 20)
+    assert memory.needs_of(job, selection.cpu_backend(np.int32(1), job)).of(10**7) > 2**34
 
 
 def test_nan_in_the_last_chunk(monkeypatch):

@@ -5,6 +5,7 @@ since an idle one would otherwise steal it and fetch the rows. When a worker is 
 its blocks elsewhere, and the question is put again.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -64,7 +65,7 @@ class _Block:
         return Shard(backend, partial(_same, values), span, self.weights, self.metric)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "shard"}
+        return {name: value for name, value in vars(self).items() if name not in ("shard", "lock")}
 
     def __sizeof__(self) -> int:
         return int(self.values.nbytes) // 2  # Dask counts the rows already, but not their copy
@@ -147,7 +148,8 @@ class DaskCrew:
 
 
 def _answer(block: _Block, question: Question) -> Any:
-    with block.shard.backend.active():
+    # A question that was given up for lost may still be running.
+    with vars(block).setdefault("lock", threading.Lock()), block.shard.backend.active():
         return question(block.shard)
 
 

@@ -35,7 +35,7 @@ def sums(labeling: Labeling, shard: Shard) -> ClusterSums:
     found, to_host = shard.sums(labeling), shard.backend.to_host
     moved = to_host(found.moved).copy()
     found.moved.fill(0)
-    return replace(found, limbs=to_host(found.limbs), labels=None, moved=moved)
+    return replace(found, limbs=to_host(found.limbs).copy(), labels=None, moved=moved)
 
 
 def total(shares: Shares, shard: Shard) -> Fraction:

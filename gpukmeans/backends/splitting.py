@@ -28,6 +28,11 @@ def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dat
     fits = wanted <= memory.budget_of(job, backend, wanted)
     if not job.can_split and len(backends) == 1:
         memory.refuse_below(wanted, job)
+        if job.is_read_in_parts and not fits:
+            raise ValueError(
+                f"{job.why_whole} needs all rows in memory, up to {wanted / 1e9:,.1f} GB with what "
+                "it keeps about them, and less than that is free."
+            )
     if len(backends) == 1 and (fits or not job.can_split):
         matrix = job.matrix[:] if job.is_read_in_parts else job.matrix
         return Dataset.whole(backend, matrix, weights, job.n_clusters, job.metric)

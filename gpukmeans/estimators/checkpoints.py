@@ -6,6 +6,8 @@ import operator
 import os
 import time
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from fractions import Fraction
 from pathlib import Path
@@ -44,7 +46,13 @@ class Checkpoint:
         }
         self.next_write = 0.0
 
-    def open(self) -> Journal:
+    @contextmanager
+    def recording(self) -> Iterator[Journal]:
+        journal = self._open()
+        yield journal
+        self._write(journal)
+
+    def _open(self) -> Journal:
         """Return the journal to go on with. A new file is written at once, to fail early."""
         journal = Journal(self.backend, self.save)
         if not self.path.exists() or not self.path.stat().st_size:
@@ -72,7 +80,7 @@ class Checkpoint:
         return journal
 
     def save(self, journal: Journal) -> None:
-        if journal.position is None or time.monotonic() >= self.next_write:
+        if time.monotonic() >= self.next_write:
             start = time.monotonic()
             self._write(journal)
             self.next_write = start + (time.monotonic() - start) / WRITING_SHARE

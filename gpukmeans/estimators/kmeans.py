@@ -1,8 +1,10 @@
 """The scikit-learn face of k-means."""
 
+import copy
 import os
 import warnings
 from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -172,6 +174,10 @@ class KMeans(CallbackSupportMixin, CenterModel):
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
         self._validate_params()
+        if self.checkpoint and callable(self.init):
+            raise ValueError(
+                "A checkpoint cannot tell one callable init from another; pass an array."
+            )
         matrix = as_sparse_or_source(X)
         refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
         return Job(
@@ -194,10 +200,10 @@ class KMeans(CallbackSupportMixin, CenterModel):
                 "_metric": data.metric,
             }
 
-        journal = (
-            Checkpoint(self.checkpoint, data, self._settings()).open() if self.checkpoint else None
-        )
-        with watching(self, X, source.weights, fitted) as watcher:
+        recording: Any = nullcontext()
+        if self.checkpoint:
+            recording = Checkpoint(self.checkpoint, data, self._settings()).recording()
+        with recording as journal, watching(self, X, source.weights, fitted) as watcher:
             random_state = check_random_state(self.random_state)
             best, history = self._search(source).best_run(data, random_state, watcher, journal)
             sizes, attributes = data.sizes(), fitted(best.centers)
@@ -222,15 +228,13 @@ class KMeans(CallbackSupportMixin, CenterModel):
             name: repr(float(getattr(self, name)))
             for name in ("n_clusters", "max_iter", "tol", "p")
         }
-        seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
-        init = getattr(self.init, "__qualname__", self.init)
-        if not isinstance(init, str):
-            init = (
-                digest_of(tensors.to_host(as_matrix(init, "init")))
-                if self._has_given_array
-                else "callable"
-            )
-        return {**settings, "init": init, "n_init": self._count_runs(), "random_state": seed}
+        seed: Any = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = digest_of(copy.deepcopy(seed).random_sample(4))
+        init = self.init
+        if self._has_given_array:
+            init = digest_of(tensors.to_host(as_matrix(init, "init")))
+        return {**settings, "init": init, "n_init": self._count_runs(), "random_state": str(seed)}
 
     def _warn(self, data: Dataset, n_used: int) -> None:
         warn = partial(warnings.warn, stacklevel=5)

@@ -124,7 +124,7 @@ class TritonBackend(CupyBackend):
     ) -> Update:
         (n_clusters, n_features), (_, n_limbs, width) = centers.shape, sums.limbs.shape
         means = cupy.empty(centers.shape, np.float64)
-        tile_rows, columns = elementwise_tile(max(n_features, 8), 512)
+        tile_rows, columns = elementwise_tile(max(n_features, 8), 256)
         prepare(
             self.card, summing.take_means, ceil_div(n_clusters, tile_rows),
             sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
