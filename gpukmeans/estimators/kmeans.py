@@ -3,10 +3,10 @@
 import copy
 import os
 import warnings
-from dataclasses import replace
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
