@@ -21,7 +21,11 @@ CANONICAL = {"label_distances", "decide_candidates", "decide_among_all", "sparse
 def pytest_generate_tests(metafunc):
     if "capability" in metafunc.fixturenames:
         everything = metafunc.config.getoption("--every-card")
-        metafunc.parametrize("capability", [80, 86, 89, 90, 100, 120] if everything else [86, 90])
+        cards = [80, 86, 89, 90, 100, 120] if everything else [86, 90]
+        # Only the tensor-core screens have other tiles on other cards.
+        pairs = [(card, shape) for card in cards for shape in SHAPES]
+        pairs = [(c, s) for c, s in pairs if everything or c == 90 or s[0] in ("float16", "int8")]
+        metafunc.parametrize(("capability", "shape"), pairs, ids=str)
 
 
 def compiled_for(capability, shapes):
@@ -31,7 +35,6 @@ def compiled_for(capability, shapes):
         return {kernel.metadata.name: kernel for kernel in machine.launches}
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_machine_code(capability, shape):
     for name, kernel in compiled_for(capability, [shape]).items():
         code, ptx = machine_code.instructions(kernel), kernel.asm["ptx"]

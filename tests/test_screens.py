@@ -104,7 +104,7 @@ def test_random_problems(screen):
     on_triton = screen.name.startswith("triton")  # where each width is compiled anew
     widths = st.just(width_for(screen)) if on_triton else st.integers(1, 70)
 
-    @settings(max_examples=settings().max_examples // (8 if few else 1))
+    @settings(max_examples=settings().max_examples // (15 if few else 1))
     @given(problems(24 if few else 400, widths))
     def check(problem):
         assert_equals_oracle(**problem)

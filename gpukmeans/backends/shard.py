@@ -145,10 +145,11 @@ class Shard:
     def footprint(self) -> Footprint:
         """Return the bytes that `rest` would keep."""
         state, copy = self._assigner.footprint() if self._assigner else (0, 0)
+        assigner_holds_labels = state > 0
         arrays = [*(self._weighing or ())[:2]]
         arrays += [self._sums.limbs, self._sums.labels] if self._sums else []
         state += sum(array.nbytes for array in arrays if array is not None)
-        state += 4 * self.n_rows * (True in self._found)
+        state += 4 * self.n_rows * (True in self._found and not assigner_holds_labels)
         if self._rows is not None and self.backend.device != "cpu":
             copy += self._rows.values.nbytes
         return Footprint(state, copy + 20 * self.n_rows)  # with two sets of distances, and labels

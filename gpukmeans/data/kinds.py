@@ -4,10 +4,13 @@ Decisions rest on values rather than dtypes, which differ between libraries: one
 of integers, and one "?" makes text of both.
 """
 
+import inspect
 import re
+import traceback
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -192,4 +195,11 @@ def _is_no_number(value: Any) -> bool:
 def _warn(
     name: Hashable, doubt: str, remedy: str = "List it in `numeric` or `categorical`"
 ) -> None:
-    warnings.warn(f"Column {name!r} {doubt}. {remedy}.", stacklevel=5)
+    warnings.warn(f"Column {name!r} {doubt}. {remedy}.", stacklevel=_first_frame_outside())
+
+
+def _first_frame_outside() -> int:
+    """Return the `stacklevel` at which our caller's warning points to the user's own line."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    is_ours = (frame.f_globals.get("__name__", "").startswith("gpukmeans.") for frame in frames)
+    return sum(takewhile(bool, is_ours))

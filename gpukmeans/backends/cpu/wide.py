@@ -30,6 +30,7 @@ SMALLEST_GROUP = 32
 FEWEST_GROUP_PRODUCTS = 1024  # of words; a smaller group costs more to track than to score
 BLOCK_BYTES = 1 << 18
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 128, 512
+CACHED_BYTES = 1 << 15
 MOST_CANDIDATES = 1 << 17
 MOVER_SHARE = 16  # one in so many centers of a group counts as a mover
 EXACT_COST = 48  # of a canonical distance, in scores from bytes; one from float32 costs 4
@@ -49,7 +50,9 @@ class WideScreen:
         n_words = ceil_div(n_features, 4) if as_bytes else n_features
         self.row_cost = 20 + n_clusters * (n_words + 4) / (8 * LANES)
         self.row_bytes = 4 * (n_words + GROUPS + 6)
-        self.block_rows = min(max(BLOCK_BYTES // (4 * n_words), FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        # A large block reuses centers that the first-level cache cannot hold; others gain nothing.
+        most_rows = MOST_BLOCK_ROWS // (2 if 4 * n_words * n_clusters <= CACHED_BYTES else 1)
+        self.block_rows = min(max(BLOCK_BYTES // (4 * n_words), FEWEST_BLOCK_ROWS), most_rows)
 
         size = max(ceil_div(n_clusters, GROUPS), FEWEST_GROUP_PRODUCTS // n_words, SMALLEST_GROUP)
         n_groups = ceil_div(n_clusters, round_up(size, PANEL))
