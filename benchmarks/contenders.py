@@ -14,6 +14,7 @@ from benchmarks.workloads import WORKLOADS
 
 ITERATIONS = 20
 ASSIGNED_ROWS = 20_000
+WARM_UP_SECONDS = 1
 
 
 def _like_sklearn(estimator: type, X: np.ndarray, init: np.ndarray, **options: object) -> int:
@@ -98,6 +99,15 @@ JOBS = CONTENDERS | {
 }
 
 
+def warm_up(work: Callable[[], object]) -> None:
+    """Import, compile and start threads. Small jobs load our kernels only once they add up."""
+    for _ in range(3):
+        work()
+    deadline = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < deadline:
+        work()
+
+
 def _peak_bytes(fit: Callable[[], int]) -> int:
     """Our kernels allocate nothing themselves, so tracing NumPy sees all of our memory."""
     tracemalloc.start()
@@ -107,8 +117,7 @@ def _peak_bytes(fit: Callable[[], int]) -> int:
 
 def main(name: str, workload: str, n_threads: int, repeats: int) -> None:
     X, init = WORKLOADS[workload].load()
-    for _ in range(3):  # imports, compiles and starts threads
-        JOBS[name](X[: len(X) // 20].copy(), init.copy(), n_threads)
+    warm_up(lambda: JOBS[name](X[: len(X) // 20].copy(), init.copy(), n_threads))
     seconds = []
     for _ in range(repeats):
         fit = partial(JOBS[name], X, init.copy(), n_threads)

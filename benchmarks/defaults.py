@@ -15,6 +15,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn import cluster, metrics
 
+from benchmarks.contenders import warm_up
 from benchmarks.report import print_header, print_row
 from benchmarks.workloads import WORKLOADS
 from gpukmeans import KMeans, silhouette_score
@@ -82,8 +83,7 @@ def race_known_sets(folder: Path) -> bool:
         X, true = np.loadtxt(path), np.loadtxt(str(path).replace(".data.gz", "-gt.txt"))
         seeds, cells, seconds, shares = range(20), [], [], []
         for make in partial(KMeans, device="cpu"), BKMeans:
-            for _ in range(3):
-                make(n_clusters=len(true)).fit(X)
+            warm_up(partial(make(n_clusters=len(true)).fit, X))
             models = [make(n_clusters=len(true), random_state=seed) for seed in seeds]
             seconds.append(timed(lambda: [model.fit(X) for model in models])[0] / len(seeds))  # noqa: B023
             matrices = [cdist(model.cluster_centers_, true) for model in models]
