@@ -12,6 +12,7 @@ import pytest
 
 from gpukmeans.backends import frame
 from gpukmeans.backends.frame import Frame
+from gpukmeans.backends.metrics import minkowski
 from tests import oracle
 from tests.conftest import stand_in
 
@@ -113,3 +114,17 @@ def test_float32_rounding(screen, cut, monkeypatch):
     with backend.active():
         labels = backend.to_host(backend.nearest(backend.load(X), backend.put(centers)))
     assert np.array_equal(labels, oracle.assign(X, centers)[0]) != cut
+
+
+@pytest.mark.parametrize("p", [1, 3])
+@pytest.mark.parametrize("engine", ["triton"], indirect=True)
+def test_float32_powers(engine, p):
+    """Rows whose two distances differ by less than float32 can tell, far from the middle."""
+    rng = np.random.default_rng(0)
+    centers = np.r_[np.zeros((3, 5)), rng.normal(size=(2, 5)) + 300]
+    X = centers[3:].mean(axis=0) + 1e-6 * rng.normal(size=(40, 5))
+    wanted = (np.abs(X[:, None] - centers) ** p).sum(axis=2).argmin(axis=1)
+    backend = engine()
+    with backend.active():
+        labels = backend.nearest(backend.load(X, minkowski(p)), backend.put(centers))
+        assert backend.to_host(labels).tolist() == wanted.tolist()
