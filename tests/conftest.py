@@ -55,7 +55,7 @@ def stand_in(**machine):
 
 def _cpu_backend(screen, monkeypatch):
     from gpukmeans.backends import threads
-    from gpukmeans.backends.cpu import assigner, narrow, target, wide
+    from gpukmeans.backends.cpu import assigner, cells, narrow, target
     from gpukmeans.backends.cpu.backend import CpuBackend
 
     if screen == "int8" and target.BYTE_DOT is None:
@@ -64,7 +64,7 @@ def _cpu_backend(screen, monkeypatch):
 
     def forced(n_features, n_clusters, frame, allow_bytes):
         if screen != "narrow" and frame.metric.has_means:
-            return wide.WideScreen(n_features, n_clusters, frame, screen == "int8")
+            return cells.CellScreen(n_features, n_clusters, frame, screen == "int8")
         if n_features <= narrow.MOST_FEATURES and frame.metric.has_means:
             return narrow.NarrowScreen(n_features, n_clusters, frame)
         return choose(n_features, n_clusters, frame, allow_bytes)

@@ -8,41 +8,15 @@ errors. So it lies below the squared distance, and above it less 2 gamma (|x|² 
 import numpy as np
 
 from gpukmeans.backends.cpu import simd, terms
-from gpukmeans.backends.cpu.compiling import by_metric, inline, kernel
-from gpukmeans.backends.cpu.distance import distance, divisor
-from gpukmeans.backends.cpu.reading import WIDTH, Reader, read_range
+from gpukmeans.backends.cpu.compiling import inline, kernel
+from gpukmeans.backends.cpu.distance import distance
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.frame import CLAMP, FAR, SLACK, Frame
-from gpukmeans.backends.metrics import Metric
 from gpukmeans.backends.protocol import HostArray
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 INFINITY = np.float32(np.inf)
-
-
-def _normalize(metric: Metric, reader: Reader, count: int) -> None:
-    for i in range(count):
-        factor = 1 / divisor(reader.values, i, reader.n_padded)
-        for j in range(0, reader.n_padded, WIDTH):
-            simd.store(reader.values, (i, j), simd.load(reader.values, (i, j), WIDTH) * factor)
-
-
-to_points = by_metric(lambda _, reader, count: None, Cosine=_normalize)
-
-
-@inline
-def read_points(reader: Reader, start: int, stop: int, frame: Frame) -> int:
-    """Like `read_range`, but for cosine the rows arrive as directions."""
-    count: int = read_range(reader, start, stop)
-    to_points(frame.metric, reader, count)
-    return count
-
-
-@inline
-def framed(values: HostArray, i: int, j: int, frame: Frame) -> Vec:
-    moved = (simd.load(values, (i, j), WIDTH) - simd.load(frame.offset, j, WIDTH)) * frame.scale
-    return simd.minimum(simd.maximum(moved, -CLAMP), CLAMP)
 
 
 @inline
@@ -54,13 +28,6 @@ def lower_bound(score: Vec, floor: float) -> Vec:
 def upper_bound(score: Vec, floor: float, row_norm: Vec, gamma: float) -> Vec:
     squared = (simd.maximum(score, ZERO) + row_norm * (EIGHT * gamma)) * (ONE + EIGHT * gamma)
     return (simd.sqrt(squared) + floor) * UP
-
-
-@inline
-def score_limit(upper: np.float32, floor: np.float32) -> np.float32:
-    """Return the score from which on a center is surely further away than `upper`."""
-    reach = (upper + floor) * (UP * UP)
-    return reach * reach if upper < FAR else INFINITY
 
 
 @inline
@@ -89,7 +56,10 @@ def slack_losses(drifts: HostArray) -> HostArray:
 
 @kernel
 def measure_drifts(old: HostArray, new: HostArray, frame: Frame, drifts: HostArray) -> None:
-    """Bound how far each center has moved, in the frame."""
+    """Bound how far each center has moved, in the frame: by 0 only if it is the very same."""
     for center in range(len(new)):
+        has_moved = False
+        for j in range(new.shape[1]):
+            has_moved |= old[center, j] != new[center, j]
         drift = exact_bounds(distance(frame.metric, old, center, new, center), frame)[1]
-        drifts[center] = simd.minimum(drift, CLAMP)
+        drifts[center] = simd.minimum(drift, CLAMP) if has_moved else ZERO

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpukmeans.backends.cpu import simd, terms
 from gpukmeans.backends.cpu.compiling import kernel
-from gpukmeans.backends.cpu.reading import Reader, load_some, read
+from gpukmeans.backends.cpu.loads import load_some
+from gpukmeans.backends.cpu.reading import Reader, read
 from gpukmeans.backends.protocol import HostArray
 
 RUN = 32

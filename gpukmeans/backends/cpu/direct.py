@@ -1,6 +1,6 @@
 """Assignment for the metrics that have no dot product: canonical distances, eight at a time.
 
-It needs no copy of the rows. As in `narrow.py`, a row is skipped while it has slack.
+As in `narrow.py`, a row is skipped while it has slack.
 """
 
 from typing import NamedTuple
@@ -11,17 +11,13 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import DOWN, exact_slack, slack_losses
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import eight_distances, transpose
-from gpukmeans.backends.cpu.reading import MOST_BATCH_ROWS, WIDTH, Reader, read
+from gpukmeans.backends.cpu.reading import MOST_BATCH_ROWS, WIDTH, Reader, read, reader_of
+from gpukmeans.backends.cpu.screen import RowScreen, SlackRows
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.protocol import HostArray
 
 STATE = MOST_BATCH_ROWS * WIDTH
 LANE_NUMBERS = np.arange(WIDTH)
-
-
-class DirectRows(NamedTuple):
-    labels: HostArray
-    slack: HostArray
 
 
 class DirectCenters(NamedTuple):
@@ -30,40 +26,27 @@ class DirectCenters(NamedTuple):
     losses: HostArray
 
 
-class DirectScreen:
-    """See `assigner.Screen`."""
-
-    row_multiple = 1
-    row_bytes = 8
-    copy_fields: tuple[str, ...] = ()
+class DirectScreen(RowScreen):
+    """See `screen.Screen`."""
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
         self.frame = frame
         self.row_cost = 10 + n_clusters * (n_features + 8) / (2 if frame.metric.p % 1 else 16)
-
-    def allocate(self, n_rows: int) -> DirectRows:
-        return DirectRows(np.empty(n_rows, np.int32), np.empty(n_rows, np.float32))
-
-    def encode(self, reader: Reader, start: int, stop: int, rows: DirectRows) -> None:
-        """The rows are read in place."""
-
-    def regroup(self, padded: HostArray) -> None:
-        """All centers form one group."""
 
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> DirectCenters:
         transposed = transpose(self.frame.metric, padded)
         return DirectCenters(transposed, len(padded), slack_losses(drifts))
 
     def assign(
-        self, reader: Reader, start: int, stop: int, rows: DirectRows, centers: DirectCenters
+        self, matrix: HostArray, start: int, stop: int, rows: SlackRows, centers: DirectCenters
     ) -> float:
-        _assign(reader, start, stop, self.frame, rows, centers)
+        _assign(reader_of(matrix), start, stop, self.frame, rows, centers)
         return 0.0
 
 
 @kernel
 def _assign(
-    reader: Reader, start: int, stop: int, frame: Frame, rows: DirectRows, centers: DirectCenters
+    reader: Reader, start: int, stop: int, frame: Frame, rows: SlackRows, centers: DirectCenters
 ) -> None:
     row = start
     while row < stop:
@@ -81,7 +64,7 @@ def _assign(
 
 @inline
 def _assign_batch(
-    reader: Reader, count: int, frame: Frame, rows: DirectRows, centers: DirectCenters
+    reader: Reader, count: int, frame: Frame, rows: SlackRows, centers: DirectCenters
 ) -> None:
     # For each row and lane. The outer loop is over centers, which keeps eight of them in the cache.
     bests, seconds = simd.scratch(np.float64, STATE), simd.scratch(np.float64, STATE)

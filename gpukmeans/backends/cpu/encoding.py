@@ -1,134 +1,178 @@
-"""The wide screen's copies of rows and centers: float32, or bytes with a scale for each row."""
+"""The cell screen's copies of rows and centers: float32, or bytes with a step for each point.
+
+Both are made of 32-bit words, kept as float32 whatever they hold: one column, or four as bytes.
+A strip of rows is [words + measures, CELL]. A center is a line of words, measures and starts; the
+starts are where its dot products begin, so as to take the offset of the rows' bytes out again.
+Its float words are times -2, and begin from its norm.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.chunks import round_up
+from gpukmeans.backends.chunks import ceil_div, round_up
 from gpukmeans.backends.cpu import simd
-from gpukmeans.backends.cpu.bounds import framed, read_points
-from gpukmeans.backends.cpu.compiling import kernel
-from gpukmeans.backends.cpu.reading import WIDTH, Reader, aligned_empty
-from gpukmeans.backends.cpu.target import BYTE_DOT
-from gpukmeans.backends.frame import SLACK, Frame
+from gpukmeans.backends.cpu.bounds import ONE, ZERO
+from gpukmeans.backends.cpu.compiling import inline, kernel
+from gpukmeans.backends.cpu.reading import Reader, aligned_empty, reader_of
+from gpukmeans.backends.cpu.target import BYTE_DOT, CELL
+from gpukmeans.backends.cpu.transposing import read_strip, strip_copier
+from gpukmeans.backends.frame import Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
 
-LEVELS = BYTE_DOT.levels if BYTE_DOT else 0
+LEVELS = BYTE_DOT.levels if BYTE_DOT else 1
 ROW_OFFSET = BYTE_DOT.row_offset if BYTE_DOT else 0
 SHORT_RUN = BYTE_DOT.short_run if BYTE_DOT else 0
-RUN_COLUMNS = 4 * SHORT_RUN or WIDTH  # bytes are padded to a multiple
 # Two vectors of this length, even after rounding, have a dot product that fits in 16 bits.
 LONGEST_HALF_RUN = 179
-FIRST_HALF = 0b00110011  # the columns that meet in the lower 16 bits of a word
-ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which lands in the lowest bits
+ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the lowest bits
 SMALLEST_STEP = 2.0**-60
+LOST_ERROR = 2.0**-50  # more than squares that underflow can hide
 
-# Columns of `Encoded.measures`
+# The measures, after the words. Floats have only the first.
 NORM = 0  # (1 - gamma) times the squared norm
-STEP = 1  # what one unit of the copy is worth
-ERROR = 2  # how far the copy is from the true point, at most
-LENGTH = 3  # of both, at most
+STEP = 1  # what one unit of the copy is worth; for centers, times -2
+ERROR = 2  # how far the copy is from the true point, at most; for centers, doubled
+LENGTH = 3  # of both, at most; for centers, doubled
+FIRST_START = 4
 
 
-class Encoded(NamedTuple):
-    words: HostArray  # float32, or int32 holding four bytes
-    measures: HostArray
+class Format(NamedTuple):
+    as_bytes: bool
+    n_words: int
+    gamma: np.float32
+
+    @classmethod
+    def of(cls, n_features: int, as_bytes: bool) -> "Format":
+        n_words = round_up(ceil_div(n_features, 4), SHORT_RUN or 1) if as_bytes else n_features
+        return cls(as_bytes, n_words, np.float32(gamma_of(n_features)))
+
+    @property
+    def strip_lines(self) -> int:
+        return self.n_words + (FIRST_START if self.as_bytes else 1)
+
+    @property
+    def center_length(self) -> int:
+        n_starts = self.n_words // SHORT_RUN if SHORT_RUN else 1
+        return self.strip_lines + n_starts * self.as_bytes
+
+    def new_floats(self, n_features: int) -> HostArray:
+        """Return room for a strip on its way to bytes."""
+        floats = aligned_empty((4 * self.n_words * self.as_bytes, CELL), np.float32)
+        floats[n_features:] = 0
+        return floats
 
 
-def allocate(n_rows: int, n_features: int, as_bytes: bool) -> Encoded:
-    measures = aligned_empty((n_rows, 4), np.float32)
-    if as_bytes:
-        n_words = round_up(n_features, RUN_COLUMNS) // 4
-        return Encoded(aligned_empty((n_rows, n_words), np.int32), measures)
-    return Encoded(aligned_empty((n_rows, n_features), np.float32), measures)
-
-
-def encode(
-    reader: Reader, start: int, stop: int, frame: Frame, gamma: float, offset: int, out: Encoded
+@inline
+def encode_strip(
+    copier: int,
+    reader: Reader,
+    ids: int,
+    frame: Frame,
+    form: Format,
+    offset: int,  # added to bytes
+    floats: HostArray,  # scratch
+    strip: HostArray,  # OUT
 ) -> None:
-    """`offset` is added to bytes."""
-    if out.words.dtype == np.float32:
-        _encode_floats(reader, start, stop, frame, gamma, *out)
-    else:
-        _encode_bytes(reader, start, stop, frame, gamma, offset, out.words.view(np.int8), out[1])
+    read_strip(copier, reader, ids, CELL, frame, floats if form.as_bytes else strip)
+    if form.as_bytes:
+        _round_to_bytes(floats, form, offset, strip)
+        return
+    norm = simd.splat(ZERO, CELL)
+    for j in range(form.n_words):
+        norm = simd.multiply_add(simd.load(strip, j, CELL), simd.load(strip, j, CELL), norm)
+    simd.store(strip, form.n_words + NORM, norm * (ONE - form.gamma))
+
+
+@inline
+def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArray) -> None:
+    largest = heaviest = norm = low = high = simd.splat(ZERO, CELL)
+    for word in range(form.n_words):
+        a, b = simd.load(floats, 4 * word, CELL), simd.load(floats, 4 * word + 1, CELL)
+        c, d = simd.load(floats, 4 * word + 2, CELL), simd.load(floats, 4 * word + 3, CELL)
+        first = simd.maximum(simd.absolute(a), simd.absolute(b))
+        second = simd.maximum(simd.absolute(c), simd.absolute(d))
+        largest = simd.maximum(largest, simd.maximum(first, second))
+        low = low + simd.multiply_add(a, a, b * b)
+        high = high + simd.multiply_add(c, c, d * d)
+        if SHORT_RUN and word & (SHORT_RUN - 1) == SHORT_RUN - 1:
+            heaviest, norm = simd.maximum(heaviest, simd.maximum(low, high)), norm + (low + high)
+            low = high = simd.splat(ZERO, CELL)
+    norm = norm + (low + high)
+    step = simd.maximum(largest * (1 / LEVELS), simd.sqrt(heaviest) * (1 / LONGEST_HALF_RUN))
+    step = simd.maximum(step, SMALLEST_STEP)
+
+    per_step, rounder, error = 1.0 / step, ROUNDER + offset, simd.splat(ZERO, CELL)
+    for word in range(form.n_words):
+        packed, squares = simd.splat(np.int32(0), CELL), simd.splat(ZERO, CELL)
+        for byte in range(4):
+            value = simd.load(floats, 4 * word + byte, CELL)
+            shifted = simd.multiply_add(value, per_step, rounder)
+            residual = simd.multiply_add(rounder - shifted, step, value)
+            squares = simd.multiply_add(residual, residual, squares)
+            packed = packed | (simd.reinterpret(shifted, np.int32) & 255) << 8 * byte
+        error = error + squares
+        simd.store(strip, word, simd.reinterpret(packed, np.float32))
+    error = simd.sqrt(error) * (ONE + form.gamma) + LOST_ERROR
+    simd.store(strip, form.n_words + NORM, norm * (ONE - form.gamma))
+    simd.store(strip, form.n_words + STEP, step)
+    simd.store(strip, form.n_words + ERROR, error)
+    simd.store(strip, form.n_words + LENGTH, (simd.sqrt(norm) + error) * (ONE + form.gamma))
+
+
+def encode_centers(padded: HostArray, n_features: int, frame: Frame, form: Format) -> HostArray:
+    """Return a line for each center, and a blank one that scores worst and fills gaps."""
+    lines = np.empty((len(padded) + 1, form.center_length), np.float32)
+    lines[-1] = 0
+    lines[-1, form.n_words + NORM] = np.inf
+    strip = aligned_empty((form.center_length, CELL), np.float32)
+    copier, reader = strip_copier(padded.dtype).address, reader_of(padded[:, :n_features])
+    _encode_centers(copier, reader, frame, form, form.new_floats(n_features), strip, lines)
+    return lines
 
 
 @kernel
-def _encode_floats(
+def _encode_centers(
+    copier: int,
     reader: Reader,
-    start: int,
-    stop: int,
     frame: Frame,
-    gamma: float,
-    floats: HostArray,  # OUT
-    measures: HostArray,  # OUT
+    form: Format,
+    floats: HostArray,  # scratch
+    strip: HostArray,  # scratch, [length of a line, CELL]
+    lines: HostArray,  # OUT
 ) -> None:
-    tail = simd.scratch(np.float32, WIDTH)
-    n_features = reader.n_features
-    for first in range(start, stop, len(reader.ids)):
-        for i in range(read_points(reader, first, stop, frame)):
-            row, norm = first + i, simd.splat(0.0, WIDTH)
-            for j in range(0, n_features, WIDTH):
-                value = framed(reader.values, i, j, frame)
-                norm = simd.multiply_add(value, value, norm)
-                if row * n_features + j + WIDTH <= stop * n_features:
-                    # What spills into the next row is overwritten in its turn.
-                    simd.store(floats, (row, j), simd.convert(value, np.float32))
-                else:
-                    simd.store(tail, 0, simd.convert(value, np.float32))
-                    for lane in range(min(WIDTH, n_features - j)):
-                        floats[row, j + lane] = tail[lane]
-            measures[row, NORM] = simd.fold(norm) * (1 - gamma)
-            measures[row, STEP] = 1.0
-            measures[row, ERROR] = measures[row, LENGTH] = 0.0  # gamma covers float32
+    ids, stop = simd.scratch(np.uint32, CELL), len(lines) - 1
+    for first in range(0, stop, CELL):
+        for lane in range(CELL):
+            ids[lane] = min(first + lane, stop - 1)
+        encode_strip(copier, reader, simd.address(ids, 0), frame, form, 0, floats, strip)
+        if form.as_bytes:
+            _scale(strip, form.n_words + STEP, form.n_words + ERROR, -2.0)
+            _scale(strip, form.n_words + ERROR, form.n_words + FIRST_START, 2.0)
+            _add_starts(strip, form.n_words)
+        else:
+            _scale(strip, 0, form.n_words, -2.0)
+        for lane in range(min(CELL, stop - first)):
+            for j in range(len(strip)):
+                lines[np.uint32(first + lane), j] = strip[j, lane]
 
 
-@kernel
-def _encode_bytes(
-    reader: Reader,
-    start: int,
-    stop: int,
-    frame: Frame,
-    gamma: float,
-    offset: int,
-    codes: HostArray,  # OUT
-    measures: HostArray,  # OUT
-) -> None:
-    values = reader.values
-    for first in range(start, stop, len(reader.ids)):
-        count = read_points(reader, first, stop, frame)
-        for i in range(count):
-            largest = simd.splat(SMALLEST_STEP * LEVELS, WIDTH)
-            heaviest = 0.0
-            for run in range(0, reader.n_padded, RUN_COLUMNS):
-                squares = simd.splat(0.0, WIDTH)
-                for j in range(run, min(run + RUN_COLUMNS, reader.n_padded), WIDTH):
-                    value = framed(values, i, j, frame)
-                    simd.store(values, (i, j), value)
-                    largest = simd.maximum(largest, simd.absolute(value))
-                    squares = simd.multiply_add(value, value, squares)
-                if SHORT_RUN:
-                    half = simd.fold(simd.where(simd.mask(FIRST_HALF, WIDTH), squares, 0.0))
-                    heaviest = max(heaviest, half, simd.fold(squares) - half)
-            measures[first + i, STEP] = max(
-                simd.greatest(largest) * (1 / LEVELS), np.sqrt(heaviest) * (1 / LONGEST_HALF_RUN)
-            )
-        for i in range(count):
-            row = first + i
-            step = np.float64(measures[row, STEP])
-            per_step = 1 / step
-            norm = error = simd.splat(0.0, WIDTH)
-            for j in range(0, reader.n_padded, WIDTH):
-                value = simd.load(values, (i, j), WIDTH)
-                shifted = simd.multiply_add(value, per_step, ROUNDER)
-                residual = simd.multiply_add(shifted - ROUNDER, -step, value)
-                norm = simd.multiply_add(value, value, norm)
-                error = simd.multiply_add(residual, residual, error)
-                low_bits = simd.reinterpret(shifted, np.int64) + offset
-                simd.store(codes, (row, j), simd.convert(low_bits, np.int8))
-            for j in range(reader.n_padded, codes.shape[1], WIDTH):
-                simd.store(codes, (row, j), simd.splat(np.int8(offset), WIDTH))
-            squared, away = simd.fold(norm), np.sqrt(simd.fold(error))
-            measures[row, NORM] = squared * (1 - gamma)
-            measures[row, ERROR] = away * (1 + SLACK)
-            measures[row, LENGTH] = (np.sqrt(squared) + away) * (1 + SLACK)
+@inline
+def _scale(strip: HostArray, start: int, stop: int, factor: float) -> None:
+    for line in range(start, stop):
+        simd.store(strip, line, simd.load(strip, line, CELL) * factor)
+
+
+@inline
+def _add_starts(strip: HostArray, n_words: int) -> None:
+    """A short run has a start for each 16-bit half of its sums."""
+    length = SHORT_RUN if SHORT_RUN else n_words
+    for run in range(n_words // length):
+        low = high = simd.splat(np.int32(0), CELL)
+        for word in range(run * length, (run + 1) * length):
+            packed = simd.reinterpret(simd.load(strip, word, CELL), np.int32)
+            low = low + (packed << 24 >> 24) + (packed << 16 >> 24)
+            high = high + (packed << 8 >> 24) + (packed >> 24)
+        low, high = low * -ROW_OFFSET, high * -ROW_OFFSET
+        start = (low & 0xFFFF) | high << 16 if SHORT_RUN else low + high
+        simd.store(strip, n_words + FIRST_START + run, simd.reinterpret(start, np.float32))

@@ -6,6 +6,7 @@ Nothing is reordered or fused except by `multiply_add`. Nothing checks bounds.
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -44,6 +45,23 @@ def llvm_suffix(vector: Any) -> str:
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+
+
+def joined_pairs(builder: Any, parts: Sequence[Any]) -> list[Any]:
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+
+
+def dealt(builder: Any, parts: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Return the even lanes of these vectors taken as one, and the odd, in vectors as long."""
+    pairs, end = list(zip(parts[::2], parts[1::2], strict=True)), 2 * parts[0].type.count
+    evens, odds = ([shuffle(builder, a, b, range(odd, end, 2)) for a, b in pairs] for odd in (0, 1))
+    return evens, odds
+
+
+def _cut(builder: Any, vector: Any, lanes: int) -> list[Any]:
+    starts = range(0, vector.type.count, lanes)
+    return [shuffle(builder, vector, vector, range(start, start + lanes)) for start in starts]
 
 
 def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -267,6 +285,33 @@ minimum, least = _chooser("<")
 maximum, greatest = _chooser(">")
 
 
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@literal_intrinsic
+def least_lanes(typing: Any, vector: Any, lanes: Any) -> Typed:
+    """Cut floats into runs of `lanes`, and return the least in each lane."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return reduce(partial(_lesser, builder), _cut(builder, args[0], lanes.literal_value))
+
+    return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), code
+
+
+@literal_intrinsic
+def least_of_runs(typing: Any, vector: Any, lanes: Any) -> Typed:
+    """Cut floats into `lanes` runs of `lanes`, and return the least of each run."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = _cut(builder, args[0], lanes.literal_value)
+        while len(parts) > 1:
+            parts = list(map(partial(_lesser, builder), *dealt(builder, parts)))
+        return parts[0]
+
+    return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), code
+
+
 def _float_function(name: str) -> Any:
     @intrinsic
     def function(typing: Any, value: Any) -> Typed:
@@ -364,13 +409,13 @@ def lowest_bit(typing: Any, value: Any) -> Typed:
 
 
 @intrinsic
-def count(typing: Any, mask: Any) -> Typed:
-    """Return the number of lanes in which a comparison held."""
+def count(typing: Any, value: Any) -> Typed:
+    """Return the number of bits that are set."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes))), I64)
+        return builder.ctpop(args[0])
 
-    return types.int64(mask), code
+    return types.int64(types.int64), code
 
 
 @intrinsic

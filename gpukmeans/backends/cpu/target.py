@@ -11,9 +11,9 @@ _FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split
 
 # 32-bit lanes in a vector. Without AVX, LLVM spreads eight over two registers.
 LANES = 16 if "+avx512bw" in _FEATURES else 8
-# The wide screen keeps TILE_ROWS x PANEL dot products in registers.
-TILE_ROWS = 8 if LANES == 16 else 4
-PANEL = 2 * LANES
+# The cell screen keeps the dot products of CELL rows and TILE_CENTERS centers in registers.
+CELL = 32
+TILE_CENTERS = 8 if LANES == 16 else 2
 # The narrow screen scores this many rows at a time, one in each lane.
 STRIP = 4 * LANES
 

@@ -1,8 +1,8 @@
-"""The inner loop of the wide screen: TILE_ROWS x PANEL scores, held in registers.
+"""The inner loop of the cell screen: a strip of rows against TILE_CENTERS centers, in registers.
 
-Rows and centers are both runs of 32-bit words. A word is one float32 or four bytes. Rounding to
-bytes moves a dot product by at most each point's error times the other's length; a score is low
-by that much, and a high score is high by that much. Neither includes the row's norm.
+`encoding.py` lays out both. Rounding to bytes moves a dot product by at most each point's error
+times the other's length; a score is low by that much, and a high score is high by that much.
+Neither includes the row's norm.
 
 AVX2 needs a second multiplication to widen products of bytes, so they are first added in 16 bits
 over a short run of words. Those sums may wrap on the way, but the encoding makes each result fit.
@@ -16,93 +16,73 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpukmeans.backends.cpu.encoding import ERROR, LENGTH, NORM, SHORT_RUN, STEP
+from gpukmeans.backends.cpu.encoding import ERROR, FIRST_START, LENGTH, NORM, SHORT_RUN, STEP
 from gpukmeans.backends.cpu.simd import (
     I32,
     I64,
     Typed,
+    VectorType,
     call_llvm,
     element_pointer,
+    joined_pairs,
     llvm_suffix,
     repeat,
     shuffle,
 )
-from gpukmeans.backends.cpu.target import BYTE_DOT, LANES, PANEL, TILE_ROWS
+from gpukmeans.backends.cpu.target import BYTE_DOT, CELL, LANES, TILE_CENTERS
 
-# A panel is [lines, PANEL]: the centers' measures, with the factors of a score already in them,
-# their words, and the values from which their dot products start, a line for each run.
-FIRST_WORD = 4
-
-FLOATS = ir.VectorType(ir.FloatType(), LANES)
+FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+VECTORS = range(0, CELL, LANES)  # of a strip's line
 
 
-@intrinsic
-def score_tile(
-    typing: Any, words: Any, measures: Any, ids: Any, panels: Any, at: Any, out: Any, extremes: Any
-) -> Typed:
-    """Score some rows against one panel. `at` is (position in `ids`, panel, column of `out`).
+def _tile_of(as_bytes: bool) -> Any:
+    in_runs = as_bytes and SHORT_RUN
+    word_type, first_start = (INTEGERS, FIRST_START) if as_bytes else (FLOATS, NORM)
+    add_products = _add_byte_products if as_bytes else _add_float_product
 
-    `extremes` is [TILE_ROWS, 2, LANES], flat: each lane's least score and least high score so far.
-    """
-    as_bytes = words.dtype != types.float32
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        n_words, at, slot = args[1], args[4], args[6]
 
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def pointer(argument: int, *indices: Any) -> Any:
-            index_type = types.UniTuple(types.intp, len(indices))
-            index = context.make_tuple(builder, index_type, indices)
+        def pointer(argument: int, index: Any) -> Any:
             kind = signature.args[argument]
-            return element_pointer(context, builder, kind, args[argument], index_type, index)
+            return element_pointer(context, builder, kind, args[argument], types.intp, index)
 
-        def vector_at(first: Any, lane: int, kind: Any = FLOATS) -> Any:
-            return builder.bitcast(builder.gep(first, [I64(lane)]), kind.as_pointer())
+        def vector_at(first: Any, line: Any, lane: int, kind: Any) -> Any:
+            place = builder.gep(first, [builder.add(builder.mul(line, I64(CELL)), I64(lane))])
+            return builder.bitcast(place, kind.as_pointer())
 
-        def panel_line(line: Any, kind: Any = FLOATS) -> list[Any]:
-            first = builder.gep(pointer(3, panel), [builder.mul(line, I64(PANEL))])
-            return [builder.load(vector_at(first, lane, kind), align=4) for lane in lanes]
+        def of_rows(line: Any, kind: Any = FLOATS) -> list[Any]:
+            return [builder.load(vector_at(strip, line, lane, kind), align=4) for lane in VECTORS]
 
-        def broadcast(first: Any, index: Any) -> Any:
-            return repeat(builder, builder.load(builder.gep(first, [index])), LANES)
+        def of_center(center: Any, index: Any, kind: Any = FLOATS) -> Any:
+            value = builder.load(builder.gep(center, [index]))
+            return builder.bitcast(repeat(builder, value, LANES), kind)
 
-        def keep_least(lane: int, values: list[Any]) -> None:
-            place = vector_at(args[6], lane)
-            least = builder.load(place, align=4)
-            for value in values:
-                least = builder.select(builder.fcmp_ordered("<", least, value), least, value)
-            builder.store(least, place, align=4)
-
-        position, panel, column = cgutils.unpack_tuple(builder, args[4])
-        lanes = range(0, PANEL, LANES)
-        word_vector = ir.VectorType(context.get_value_type(words.dtype), LANES)
-        add_products = _add_byte_products if as_bytes else _add_float_product
-        places = [builder.add(position, I64(r)) for r in range(TILE_ROWS)]
-        rows = [builder.zext(builder.load(pointer(2, place)), I64) for place in places]
-        row_words = [pointer(0, row) for row in rows]
-        n_words = builder.extract_value(
-            context.make_array(words)(context, builder, args[0]).shape, 1
-        )
-        first_start = builder.add(n_words, I64(FIRST_WORD))
+        def starts(run: Any, kind: Any) -> list[list[Any]]:
+            index = builder.add(builder.add(n_words, I64(first_start)), run)
+            return [[of_center(center, index, kind)] * len(VECTORS) for center in centers]
 
         def add_word(index: Any, totals: list[list[Any]]) -> list[list[Any]]:
-            centers = panel_line(builder.add(index, I64(FIRST_WORD)), word_vector)
-            repeated = (broadcast(first, index) for first in row_words)
+            rows = of_rows(index, word_type)
+            words = (of_center(center, index, word_type) for center in centers)
             return [
-                [add_products(builder, total, word, center) for total, center in zip(line, centers)]  # noqa: B905
-                for line, word in zip(totals, repeated, strict=True)
+                [add_products(builder, *pair, word) for pair in zip(line, rows, strict=True)]
+                for line, word in zip(totals, words, strict=True)
             ]
 
-        in_runs = as_bytes and SHORT_RUN
-        starts = (
-            [word_vector(None)] * len(lanes) if in_runs else panel_line(first_start, word_vector)
-        )
-        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
+        strip, scores = pointer(0, I64(0)), pointer(5, slot)
+        ids = (builder.load(pointer(3, builder.add(at, I64(c)))) for c in range(TILE_CENTERS))
+        centers = [pointer(2, builder.zext(number, I64)) for number in ids]
+        zeros = [[word_type(None)] * len(VECTORS)] * TILE_CENTERS
+        first = zeros if in_runs else starts(I64(0), word_type)
+        sums = [[cgutils.alloca_once_value(builder, start) for start in line] for line in first]
         n_steps = builder.udiv(n_words, I64(SHORT_RUN)) if in_runs else n_words
         with cgutils.for_range(builder, n_steps) as loop:
             if in_runs:
-                totals = [panel_line(builder.add(first_start, loop.index), SHORTS)] * len(rows)
-                first = builder.mul(loop.index, I64(SHORT_RUN))
-                for word in range(SHORT_RUN):
-                    totals = add_word(builder.add(first, I64(word)), totals)
+                totals, word = starts(loop.index, SHORTS), builder.mul(loop.index, I64(SHORT_RUN))
+                for ahead in range(SHORT_RUN):
+                    totals = add_word(builder.add(word, I64(ahead)), totals)
             else:
                 totals = add_word(loop.index, [list(map(builder.load, line)) for line in sums])
             for place, total in zip(chain(*sums), chain(*totals), strict=True):
@@ -110,26 +90,36 @@ def score_tile(
                     total = builder.add(builder.load(place), _add_pairs(builder, total))
                 builder.store(total, place)
 
-        of_centers = {name: panel_line(I64(name)) for name in (NORM, STEP, LENGTH, ERROR)}
-        for r, row in enumerate(rows):
-            of_row = {name: broadcast(pointer(1, row), I64(name)) for name in of_centers}
-            lows, highs = [], []
-            for v, lane in enumerate(lanes):
-                of_center = {name: line[v] for name, line in of_centers.items()}
-                finish = _byte_scores if as_bytes else _float_scores
-                low, high = finish(builder, builder.load(sums[r][v]), of_row, of_center)
-                builder.store(low, vector_at(pointer(5, I64(r), column), lane), align=4)
-                lows.append(low)
-                highs.append(high)
-            keep_least(2 * LANES * r, lows)
-            keep_least(2 * LANES * r + LANES, highs)
+        names = (NORM, STEP, ERROR, LENGTH) if as_bytes else ()
+        places = {name: builder.add(n_words, I64(name)) for name in names}
+        row_measures = {name: of_rows(place) for name, place in places.items()}
+        best = [shuffle(builder, args[7], args[7], range(at, at + LANES)) for at in VECTORS]
+        for c, center in enumerate(centers):
+            measures = {name: of_center(center, place) for name, place in places.items()}
+            for v, lane in enumerate(VECTORS):
+                low = high = builder.load(sums[c][v])
+                if as_bytes:
+                    row = {name: line[v] for name, line in row_measures.items()}
+                    low, high = _byte_scores(builder, low, row, measures)
+                builder.store(low, vector_at(scores, I64(c), lane, FLOATS), align=4)
+                best[v] = builder.select(builder.fcmp_ordered("<", best[v], high), best[v], high)
+        while len(best) > 1:
+            best = joined_pairs(builder, best)
+        return best[0]
 
-    return types.void(words, measures, ids, panels, at, out, extremes), code
+    @intrinsic
+    def score_tile(
+        typing: Any, strip: Any, n_words: Any, lines: Any, ids: Any, at: Any, scores: Any,
+        slot: Any, best: Any,
+    ) -> Typed:  # fmt: skip
+        """Score the centers from `ids[at]` on into `scores[slot:]`.
 
+        Return each row's least high score, `best` included.
+        """
+        arguments = strip, types.intp, lines, ids, types.intp, scores, types.intp, best
+        return VectorType(types.float32, CELL)(*arguments), code
 
-def _float_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
-    score = _add_float_product(builder, center[NORM], dots, center[STEP])
-    return score, score
+    return score_tile
 
 
 def _byte_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
@@ -140,30 +130,29 @@ def _byte_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, A
     return builder.fsub(middle, spread), builder.fadd(middle, spread)
 
 
-def _add_float_product(builder: Any, total: Any, row: Any, centers: Any) -> Any:
+def _add_float_product(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     name = f"llvm.fmuladd.{llvm_suffix(total.type)}"
-    return call_llvm(builder, name, total.type, [row, centers, total])
+    return call_llvm(builder, name, total.type, [rows, center, total])
 
 
-def _add_byte_products(builder: Any, total: Any, row: Any, centers: Any) -> Any:
+def _add_byte_products(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     assert BYTE_DOT is not None
-    width = 32 * LANES
 
     def as_bytes(words: Any) -> Any:
         return builder.bitcast(words, ir.VectorType(ir.IntType(8), 4 * words.type.count))
 
     if BYTE_DOT.name == "vpdpbusd":
         # Newer versions of LLVM want bytes here, and upgrade this form themselves.
-        name = f"llvm.x86.avx512.vpdpbusd.{width}"
-        return call_llvm(builder, name, total.type, [total, row, centers])
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
+        return call_llvm(builder, name, total.type, [total, rows, center])
     if BYTE_DOT.name == "vpmaddubsw":
         name = "llvm.x86." + ("avx512.pmaddubs.w.512" if LANES == 16 else "avx2.pmadd.ub.sw")
         return builder.add(
-            total, call_llvm(builder, name, SHORTS, [as_bytes(row), as_bytes(centers)])
+            total, call_llvm(builder, name, SHORTS, [as_bytes(rows), as_bytes(center)])
         )
     halves = []
     for lanes in range(4), range(4, 8):
-        start, a, b = (shuffle(builder, value, value, lanes) for value in (total, row, centers))
+        start, a, b = (shuffle(builder, value, value, lanes) for value in (total, rows, center))
         operands = [start, as_bytes(a), as_bytes(b)]
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
         halves.append(call_llvm(builder, name, ir.VectorType(I32, 4), operands))
@@ -172,4 +161,8 @@ def _add_byte_products(builder: Any, total: Any, row: Any, centers: Any) -> Any:
 
 def _add_pairs(builder: Any, shorts: Any) -> Any:
     name = "llvm.x86." + ("avx512.pmaddw.d.512" if LANES == 16 else "avx2.pmadd.wd")
-    return call_llvm(builder, name, ir.VectorType(I32, LANES), [shorts, SHORTS([1] * SHORTS.count)])
+    return call_llvm(builder, name, INTEGERS, [shorts, SHORTS([1] * SHORTS.count)])
+
+
+score_floats = _tile_of(as_bytes=False)
+score_bytes = _tile_of(as_bytes=BYTE_DOT is not None)
