@@ -122,7 +122,6 @@ class CpuBackend(ArrayBackend):
             change = aligned_empty(sums.limbs.shape, np.int64)
             change.fill(0)
             n_moved = move(start, stop, (0, n_clusters), change)
-            sums.labels[start:stop] = labels[start:stop]
             with lock:
                 np.add(sums.limbs, change, out=sums.limbs)
             return n_moved

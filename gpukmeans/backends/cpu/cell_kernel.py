@@ -6,12 +6,12 @@ Indices are unsigned where that saves Numba's test for negative ones.
 import numpy as np
 
 from gpukmeans.backends.cpu import simd
-from gpukmeans.backends.cpu.bounds import DOWN, INFINITY, UP, ZERO, upper_bound
+from gpukmeans.backends.cpu.bounds import DOWN, INFINITY, ONE, UP, ZERO, upper_bound
 from gpukmeans.backends.cpu.cell_layout import BLOCK, CellCenters, CellRows, Workspace
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import distance
 from gpukmeans.backends.cpu.encoding import NORM, ROW_OFFSET, encode_strip
-from gpukmeans.backends.cpu.queues import append, append_lines
+from gpukmeans.backends.cpu.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.reading import Reader, read
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.cpu.target import CELL, LANES, TILE_CENTERS
@@ -108,7 +108,10 @@ def _list_lines(
     """Add the memory of some of a cell's rows to what is prefetched, if each lies in one piece."""
     while lanes and 0 < reader.column_stride <= 8:
         address = reader.address + order[first + simd.lowest_bit(lanes)] * reader.row_stride
-        count = append_lines(lines, count, address, reader.n_features * reader.column_stride)
+        simd.prefetch(address)  # so that the page tables are walked for all rows at once
+        count = append_lines(
+            lines, count, len(lines), address, reader.n_features * reader.column_stride
+        )
         lanes &= lanes - 1
     return count
 
@@ -116,7 +119,9 @@ def _list_lines(
 @inline
 def _list_next_cell(reader: Reader, cell: int, rows: CellRows, lines: HostArray, count: int) -> int:
     if len(rows.strips) and rows.is_encoded[cell]:
-        count = append_lines(lines, count, simd.address(rows.strips, cell), rows.strips.strides[0])
+        count = append_lines(
+            lines, count, len(lines), simd.address(rows.strips, cell), rows.strips.strides[0]
+        )
     else:
         count = _list_lines(reader, rows.order, cell * CELL, ALL_LANES, lines, count)
     return count
@@ -141,10 +146,8 @@ def _score(
         size = min(BLOCK, count - block)
         # A block is held against the best score so far, so with several the own centers go first.
         for slot in range(0 if block == 0 and count > BLOCK else CELL, CELL + size, TILE_CENTERS):
-            until = min(n_fetched + lines_per_tile, n_lines)
-            for at in range(n_fetched, until):
-                simd.prefetch(work.lines[np.uint32(at)])
-            n_fetched, at = until, block + slot
+            prefetch_some(work.lines, n_lines, n_fetched, lines_per_tile)
+            n_fetched, at = n_fetched + lines_per_tile, block + slot
             if form.as_bytes:
                 best = score_bytes(
                     strip, form.n_words, centers.lines, work.wanted, at, work.scores, slot, best
@@ -158,7 +161,7 @@ def _score(
         offset = simd.where(reach < FAR, norm - reach * reach, -INFINITY)
 
         rivals = work.rivals[side]
-        end = _note_gains(block, size, offset, simd.greatest(reach), rivals, n_rivals, work)
+        end = _note_gains(block, size, offset, reach, rivals, n_rivals, work)
         for at in range(n_rivals, end):
             slot = CELL + rivals[np.uint32(at)]
             rivals[np.uint32(at)] = work.wanted[np.uint32(block + slot)]
@@ -170,21 +173,23 @@ def _score(
 
 @inline
 def _note_gains(
-    block: int, size: int, offset: Vec, widest: float, rivals: HostArray, end: int, work: Workspace
+    block: int, size: int, offset: Vec, reach: Vec, rivals: HostArray, end: int, work: Workspace
 ) -> int:
     """A squared gap that exceeds reach² by g exceeds reach by √(reach² + g) - reach.
 
     The places in the block of the centers that gain nothing are appended to `rivals`.
     """
     folded = simd.scratch(np.float32, SQUARE)
+    reach = simd.maximum(reach, simd.greatest(reach) / 2)
+    per_reach, per_least = 1.0 / reach, ONE / simd.least(reach)
     for first in range(0, size, LANES):
         for at in range(LANES):
-            excess = simd.load(work.scores, CELL + first + at, CELL) + offset
+            excess = (simd.load(work.scores, CELL + first + at, CELL) + offset) * per_reach
             simd.store(folded, at * LANES, simd.least_lanes(excess, LANES))
         least = simd.maximum(simd.least_of_runs(simd.load(folded, 0, SQUARE), LANES), ZERO)
         marked = simd.bits(least <= 0) & ((1 << min(size - first, LANES)) - 1)
         end = append(rivals, end, first, marked, LANES)
-        gains = least / (simd.sqrt(least + widest * widest) + widest)
+        gains = least / (simd.sqrt(least * per_least + ONE) + ONE)
         simd.store(work.gains, block + first, simd.minimum(gains * (DOWN * DOWN), FAR))
     return end
 
@@ -243,9 +248,8 @@ def _decide(
             lane, label, least = simd.lowest_bit(open_lanes), np.uint32(0), np.inf
             open_lanes &= open_lanes - 1
             for base in range(0, n_rivals, RIVAL_RUN):
-                marked = simd.bits(
-                    (simd.load(work.lanes, (side, base), RIVAL_RUN) & 1 << lane) != 0
-                )
+                lanes = simd.load(work.lanes, (side, base), RIVAL_RUN)
+                marked = simd.bits((lanes & 1 << lane) != 0)
                 marked &= -1 if n_rivals - base >= RIVAL_RUN else (1 << n_rivals - base) - 1
                 while marked:
                     center = work.rivals[side, np.uint32(base + simd.lowest_bit(marked))]

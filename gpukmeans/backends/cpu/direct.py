@@ -11,13 +11,19 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import DOWN, exact_slack, slack_losses
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import eight_distances, transpose
-from gpukmeans.backends.cpu.reading import MOST_BATCH_ROWS, WIDTH, Reader, read, reader_of
+from gpukmeans.backends.cpu.reading import (
+    LANE_NUMBERS,
+    MOST_BATCH_ROWS,
+    WIDTH,
+    Reader,
+    read,
+    reader_of,
+)
 from gpukmeans.backends.cpu.screen import RowScreen, SlackRows
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.protocol import HostArray
 
 STATE = MOST_BATCH_ROWS * WIDTH
-LANE_NUMBERS = np.arange(WIDTH)
 
 
 class DirectCenters(NamedTuple):

@@ -54,6 +54,11 @@ def _load_at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=1)
 
 
+def _reload(builder: Any, addresses: Any, index: Any) -> Any:
+    """An atomic load stays in its loop. Hoisted, so many addresses would only be spilled."""
+    return builder.load_atomic(builder.gep(addresses, [index]), "monotonic", 8)
+
+
 @literal_intrinsic
 def load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) -> Typed:
     """Read a vector of which only the first `count` lanes exist; the rest are zero."""
@@ -102,7 +107,7 @@ def load_down(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any) -> Ty
         vector = context.get_value_type(signature.return_type)
         result = vector(None)
         for lane in map(I32, range(vector.count)):
-            row = builder.load(builder.gep(args[0], [lane]))
+            row = _reload(builder, args[0], lane)
             value = _load_at(builder, row, args[1], vector.element)
             result = builder.insert_element(result, value, lane)
         return result
@@ -117,7 +122,7 @@ def load_across(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any, wid
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         run = ir.VectorType(context.get_value_type(dtype.dtype), n_columns)
-        starts = (builder.load(builder.gep(args[0], [I32(row)])) for row in range(n_rows))
+        starts = (_reload(builder, args[0], I32(row)) for row in range(n_rows))
         parts = [_load_at(builder, start, args[1], run) for start in starts]
         while parts[0].type.count < n_rows:
             parts = simd.joined_pairs(builder, parts)

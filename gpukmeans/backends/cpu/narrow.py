@@ -23,7 +23,7 @@ from gpukmeans.backends.cpu.bounds import (
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import two_nearest
 from gpukmeans.backends.cpu.encoding import Format, encode_centers
-from gpukmeans.backends.cpu.queues import append
+from gpukmeans.backends.cpu.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.reading import CACHE_LINE, Reader, read, reader_of
 from gpukmeans.backends.cpu.screen import RowScreen, SlackRows
 from gpukmeans.backends.cpu.target import LANES, STRIP
@@ -35,6 +35,7 @@ MOST_FEATURES = 64
 BLOCK = 4096
 STRIP_VALUES = MOST_FEATURES * STRIP
 QUEUE = BLOCK + 2 * STRIP
+LINES = (8 * MOST_FEATURES // CACHE_LINE + 2) * STRIP
 
 
 class NarrowCenters(NamedTuple):
@@ -76,15 +77,15 @@ def _assign(
     rows: SlackRows,
     centers: NarrowCenters,
 ) -> None:
-    labels, slack = rows
+    (labels, slack), lines = rows, simd.scratch(np.int64, LINES)
     queue, strip = simd.scratch(np.uint32, QUEUE), simd.scratch(np.float32, STRIP_VALUES)
     new_labels, new_slack = simd.scratch(np.int32, STRIP), simd.scratch(np.float32, STRIP)
     for first in range(start, stop, BLOCK):
         count = _list_in_doubt(first, min(first + BLOCK, stop), rows, centers.losses, queue)
         for at in range(0, count, STRIP):
             read_strip(copier, reader, simd.address(queue, at), STRIP, frame, strip)
-            _prefetch(reader, queue, at + STRIP)
-            found, left = _score(strip, reader.n_features, centers, np.float32(frame.floor))
+            ahead = lines, _list_lines(reader, queue, at + STRIP, lines)
+            found, left = _score(strip, reader.n_features, centers, np.float32(frame.floor), ahead)
             if queue[at + STRIP - 1] - queue[at] == STRIP - 1 and at + STRIP <= count:
                 simd.store(labels, queue[at], found)
                 simd.store(slack, queue[at], left)
@@ -118,24 +119,39 @@ def _list_in_doubt(
 
 
 @inline
-def _prefetch(reader: Reader, queue: HostArray, first: int) -> None:
-    n_bytes = reader.n_features * reader.column_stride
-    if CACHE_LINE // 2 <= n_bytes <= 8 * reader.n_features:  # the processor foresees shorter rows
-        for offset in range(0, n_bytes + CACHE_LINE - 1, CACHE_LINE):
-            address = reader.address + min(offset, n_bytes - 1)
-            for lane in range(STRIP):
-                simd.prefetch(address + queue[first + lane] * reader.row_stride)
+def _list_lines(reader: Reader, queue: HostArray, first: int, lines: HostArray) -> int:
+    """List the memory of a strip's rows, unless their columns lie apart."""
+    n_bytes, count = reader.n_features * reader.column_stride, 0
+    if not 0 < n_bytes <= 8 * reader.n_features:
+        return 0
+    span = np.int64(queue[first + STRIP - 1] - queue[first]) * reader.row_stride + n_bytes
+    if 0 < span <= STRIP * (n_bytes + CACHE_LINE // 2):
+        count = append_lines(
+            lines, 0, LINES, reader.address + queue[first] * reader.row_stride, span
+        )
+        return count
+    rows = simd.convert(simd.load(queue, first, STRIP), np.int64) * reader.row_stride
+    for offset in range(0, n_bytes + CACHE_LINE - 1, CACHE_LINE):
+        simd.store(lines, count, rows + (reader.address + min(offset, n_bytes - 1)))
+        count += STRIP
+    return count
 
 
 @inline
 def _score(
-    strip: HostArray, n_features: int, centers: NarrowCenters, floor: float
+    strip: HostArray,
+    n_features: int,
+    centers: NarrowCenters,
+    floor: float,
+    ahead: tuple[HostArray, int],
 ) -> tuple[simd.Vec, simd.Vec]:
     """Return each lane's best center and its slack."""
     best = second = simd.splat(INFINITY, STRIP)
     label, lines = simd.splat(np.int32(0), STRIP), centers.lines
+    share = 2 * ahead[1] // len(centers.padded) + 1
     # Two centers share each load, and keep enough additions in flight.
     for center in range(0, len(centers.padded), 2):
+        prefetch_some(ahead[0], ahead[1], center // 2 * share, share)
         other = np.uint32(center + 1)
         score = simd.splat(lines[center, np.uint32(n_features)], STRIP)
         other_score = simd.splat(lines[other, np.uint32(n_features)], STRIP)

@@ -4,13 +4,12 @@ import numpy as np
 
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline
-from gpukmeans.backends.cpu.reading import CACHE_LINE
+from gpukmeans.backends.cpu.reading import CACHE_LINE, LANE_NUMBERS
 from gpukmeans.backends.protocol import HostArray
 
 STEP = 8  # a list needs room for so many entries beyond its last
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)  # of each byte, first
-LINE_OFFSETS = np.arange(STEP) * CACHE_LINE
 
 
 @inline
@@ -25,12 +24,17 @@ def append(queue: HostArray, count: int, first: int, marked: int, n_bits: int) -
 
 
 @inline
-def append_lines(lines: HostArray, count: int, address: int, n_bytes: int) -> int:
+def append_lines(lines: HostArray, count: int, room: int, address: int, n_bytes: int) -> int:
     """Append the cache lines of some memory, as far as there is room."""
-    n_lines = (address % CACHE_LINE + n_bytes + CACHE_LINE - 1) // CACHE_LINE
-    n_lines = min(n_lines, len(lines) - STEP - count)
+    n_lines = min((address % CACHE_LINE + n_bytes - 1) // CACHE_LINE + 1, room - STEP - count)
     for at in range(0, n_lines, STEP):
-        simd.store(
-            lines, count + at, simd.load(LINE_OFFSETS, 0, STEP) + (address + at * CACHE_LINE)
-        )
+        first = address + at * CACHE_LINE
+        simd.store(lines, count + at, simd.load(LANE_NUMBERS, 0, STEP) * CACHE_LINE + first)
     return count + n_lines
+
+
+@inline
+def prefetch_some(lines: HostArray, count: int, first: int, share: int) -> None:
+    """A few at a time are fetched beside the arithmetic; all at once would hold it up."""
+    for at in range(first, min(first + share, count)):
+        simd.prefetch(lines[np.uint32(at)])

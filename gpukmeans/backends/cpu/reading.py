@@ -18,6 +18,7 @@ from gpukmeans.backends.cpu.loads import call, load_some, load_strided, storage_
 from gpukmeans.backends.protocol import HostArray
 
 WIDTH = 8  # float64 lanes in a vector, which are also the lanes of the canonical distance
+LANE_NUMBERS = np.arange(WIDTH)
 CACHE_LINE = 64
 BATCH_VALUES = 2048  # keeps a batch in the first-level cache
 FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 4, 128

@@ -5,7 +5,15 @@ import numpy as np
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import divisor
-from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
+from gpukmeans.backends.cpu.queues import STEP, append
+from gpukmeans.backends.cpu.reading import (
+    LANE_NUMBERS,
+    MOST_BATCH_ROWS,
+    WIDTH,
+    Reader,
+    read,
+    read_range,
+)
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.limbs import (
     DIGIT_MASK,
@@ -18,7 +26,9 @@ from gpukmeans.backends.limbs import (
 from gpukmeans.backends.protocol import HostArray
 
 INFINITY_BITS = 0x7FF << 52
-SCAN_ROWS, SCAN_LANES = 4096, 64
+SCAN_ROWS, SCAN_LANES = 4096, 32
+SCAN_ROOM = SCAN_ROWS + STEP
+CACHED_LIMBS = 1 << 12
 
 
 @kernel
@@ -40,7 +50,7 @@ def move_rows(
     start: int,
     stop: int,
     weights: HostArray,  # empty if there are none
-    old: HostArray,
+    old: HostArray,  # INOUT if the range has all clusters
     new: HostArray,
     clusters: tuple[int, int],  # only this range of clusters is written
     first_limb: int,
@@ -48,34 +58,40 @@ def move_rows(
 ) -> int:
     """Move rows from their old clusters to their new. Return how many entered the range."""
     low, high = clusters
-    changed_rows = simd.scratch(np.int64, SCAN_ROWS)
+    changed = simd.scratch(np.uint32, SCAN_ROOM)
+    sources, targets = (
+        simd.scratch(np.int64, MOST_BATCH_ROWS),
+        simd.scratch(np.int64, MOST_BATCH_ROWS),
+    )
     n_entered = 0
     for block in range(start, stop, SCAN_ROWS):
-        end, n_changed = min(block + SCAN_ROWS, stop), 0
-        whole = end - (end - block) % SCAN_LANES
-        for first in range(block, whole, SCAN_LANES):
-            differs = simd.load(old, first, SCAN_LANES) != simd.load(new, first, SCAN_LANES)
-            changed = simd.bits(differs)
-            while changed:
-                changed_rows[n_changed] = first + simd.lowest_bit(changed)
-                changed &= changed - 1
-                n_changed += 1
-        for leftover in range(whole, end):
-            changed_rows[n_changed] = leftover
-            n_changed += old[leftover] != new[leftover]
-
-        at = 0
+        at, n_changed = 0, _list_changed(old, new, block, min(block + SCAN_ROWS, stop), changed)
         while at < n_changed:
             count = 0
             while at < n_changed and count < len(reader.ids):
-                row = reader.ids[np.uint32(count)] = np.uint32(changed_rows[at])
+                row = reader.ids[np.uint32(count)] = changed[at]
+                source, target = old[row], new[row]
+                if high - low == len(limbs):
+                    old[row] = target
                 counts = len(weights) == 0 or weights[row] > 0
-                enters = counts & (low <= new[row]) & (new[row] < high)
-                count += enters | (counts & (low <= old[row]) & (old[row] < high))
-                n_entered += enters
-                at += 1
-            _move_batch(reader, count, weights, old, new, low, high, first_limb, limbs)
+                enters = counts & (low <= target) & (target < high)
+                leaves = counts & (low <= source) & (source < high)
+                sources[count], targets[count] = source if leaves else -1, target if enters else -1
+                count, n_entered, at = count + (enters | leaves), n_entered + enters, at + 1
+            _move_batch(reader, count, weights, sources, targets, first_limb, limbs)
     return n_entered
+
+
+@inline
+def _list_changed(old: HostArray, new: HostArray, start: int, stop: int, rows: HostArray) -> int:
+    whole, count = stop - (stop - start) % SCAN_LANES, 0
+    for first in range(start, whole, SCAN_LANES):
+        differs = simd.load(old, first, SCAN_LANES) != simd.load(new, first, SCAN_LANES)
+        count = append(rows, count, first, simd.bits(differs), SCAN_LANES)
+    for row in range(whole, stop):
+        rows[count] = row
+        count += old[row] != new[row]
+    return count
 
 
 @inline
@@ -83,37 +99,43 @@ def _move_batch(
     reader: Reader,
     count: int,
     weights: HostArray,
-    old: HostArray,
-    new: HostArray,
-    low: int,
-    high: int,
+    sources: HostArray,  # negative for none
+    targets: HostArray,
     first_limb: int,
     limbs: HostArray,
 ) -> None:
     read(reader, count)
+    _, n_limbs, n_columns = limbs.shape
+    # The weight is summed as one more column.
+    is_weight = simd.load(LANE_NUMBERS, 0, WIDTH) == reader.n_features % WIDTH
+    ones, zeros = simd.where(is_weight, simd.splat(1.0, WIDTH), 0.0), simd.splat(0.0, WIDTH)
+    is_cached = limbs.size <= CACHED_LIMBS
     for i in range(count):
-        reader.values[i, reader.n_features] = 1.0  # the weight is summed as one more column
-    for limb in range(limbs.shape[1] - 1, -1, -1):
-        # Adding `rounder` leaves the nearest multiple of the limb's unit in the lowest bits.
-        position = LOWEST_BIT + LIMB_BITS * (first_limb + limb)
-        finest = max(position, 1 - UNIT_EXPONENT)
-        rounder_bits = simd.splat((finest + UNIT_EXPONENT) << 52 | 1 << 51, WIDTH)
-        rounder = simd.reinterpret(rounder_bits, np.float64)
-        for i in range(count):
-            row = np.uint32(reader.ids[i])
-            weight = weights[row] if len(weights) and limb == limbs.shape[1] - 1 else 1.0
-            source, target = np.int64(old[row]), np.int64(new[row])
-            for j in range(0, limbs.shape[2], WIDTH):
-                term = simd.load(reader.values, (i, j), WIDTH) * weight
+        weight = weights[np.uint32(reader.ids[i])] if len(weights) else 1.0
+        source, target, following = sources[i], targets[i], min(i + 1, count - 1)
+        for j in range(0, n_columns, WIDTH):
+            term = simd.load(reader.values, (i, j), WIDTH)
+            term = (term + (ones if j + WIDTH == n_columns else zeros)) * weight
+            for limb in range(n_limbs - 1, -1, -1):
+                # Adding `rounder` leaves the nearest multiple of the limb's unit in the lowest bits.
+                position = LOWEST_BIT + LIMB_BITS * (first_limb + limb)
+                finest = max(position, 1 - UNIT_EXPONENT)
+                rounder_bits = simd.splat((finest + UNIT_EXPONENT) << 52 | 1 << 51, WIDTH)
+                rounder = simd.reinterpret(rounder_bits, np.float64)
                 rounded = term + rounder
-                simd.store(reader.values, (i, j), term - (rounded - rounder))
+                term = term - (rounded - rounder)
                 digit = (simd.reinterpret(rounded, np.int64) - rounder_bits) << (finest - position)
-                if low <= target < high:
+                if target >= 0:
                     cell = (target, limb, j)
                     simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) + digit)
-                if low <= source < high:
+                if source >= 0:
                     cell = (source, limb, j)
                     simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) - digit)
+                if not is_cached:
+                    simd.prefetch(simd.address(limbs, (max(targets[following], 0), limb, j)))
+                    simd.prefetch(simd.address(limbs, (max(sources[following], 0), limb, j)))
+                if not simd.bits(term != 0):
+                    break
 
 
 @kernel
