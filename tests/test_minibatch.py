@@ -168,6 +168,22 @@ def test_layout_and_streaming_change_no_bit(monkeypatch):
     assert_same(model(max_iter=1).fit(data), wanted)
 
 
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_sparse_rows_give_the_centers_of_dense_ones(engine, init):
+    rows, weights = np.where(abs(X[:90]) > 1.6, X[:90], 0), np.arange(90) % 3
+    options = {"init": init, "batch_size": 20, "max_iter": 1, "tol": 1e-9, "reassignment_ratio": 1}
+
+    def fitted(form):
+        first = model(**options).fit(form(rows), sample_weight=weights)
+        first.partial_fit(form(rows[:9] * 0)).partial_fit(rows[:9])
+        return first.partial_fit(form(rows), sample_weight=weights)
+
+    found, dense = fitted(sparse.csc_array), plainly(lambda: fitted(np.asarray))
+    assert_same(found, plainly(lambda: fitted(sparse.csr_matrix)))
+    assert_array_equal(found.cluster_centers_, dense.cluster_centers_, strict=True)
+    assert_array_equal(found.predict(sparse.csr_array(rows)), dense.labels_)
+
+
 def test_a_pickle_continues_the_same_stream():
     first = model(reassignment_ratio=0.9).partial_fit(X[:100])
     second = pickle.loads(pickle.dumps(first))
@@ -191,13 +207,13 @@ def test_later_batches_may_be_small_and_of_another_dtype():
         ("partial_fit", np.full((1, 5), 1e60), "1e[+]60 at row 0"),
         ("partial_fit", X[:, :3], "X has 3 features"),
         ("fit", X[:3, :2], "n_samples=3 should be >= n_clusters=4"),
-        ("fit", sparse.csr_array(X), "X is sparse"),
-        ("partial_fit", sparse.csr_array(X), "X is sparse"),
+        ("partial_fit", sparse.csr_array(X[:1] * np.nan), "NaN at row 0, column 0"),
+        ("partial_fit", sparse.csr_array(X[:, :3]), "X has 3 features"),
     ],
 )
 def test_bad_input_leaves_the_model_as_it_was(method, bad, message):
     fitted, untouched = (model(reassignment_ratio=0.9).partial_fit(X) for _ in range(2))
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError, match=message):
         getattr(fitted, method)(bad)
     assert_same(fitted.partial_fit(X), untouched.partial_fit(X))
 

@@ -20,6 +20,7 @@ from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.labelings import Labeling, Shares
 from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
+from gpukmeans.backends.sparse.matrix import SparseMatrix
 
 REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
 OPENING_STEPS = 10
@@ -158,9 +159,11 @@ class Sampler:
             values = self.draw(at_once * size)
             for start in range(0, len(values), size):
                 batch = values[start : start + size]
-                yield (
-                    replace(data.solo.rows, values=batch) if data.solo else data.backend.load(batch)
-                )
+                # Dense rows have been measured as a whole, which serves for any batch of them.
+                if data.solo and not isinstance(batch, SparseMatrix):
+                    yield replace(data.solo.rows, values=batch)
+                else:
+                    yield data.backend.load(batch)
 
 
 def best_start(

@@ -166,11 +166,6 @@ class KMeans(CallbackSupportMixin, CenterModel):
             self._fit_loaded(X, source)
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _job(self, X: Any, n_fits: int = 1) -> Job:
         """Check the parameters, and say how much work lies ahead."""
         self._validate_params()

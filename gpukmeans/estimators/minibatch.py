@@ -21,8 +21,8 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
-from gpukmeans.data.sparse import is_sparse
-from gpukmeans.data.validation import as_matrix, as_source, check_rows, magnitude_limit
+from gpukmeans.data.sparse import as_sparse, is_sparse
+from gpukmeans.data.validation import as_matrix, as_sparse_or_source, check_rows, magnitude_limit
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.loading import Loaded, loaded
 
@@ -125,8 +125,8 @@ class MiniBatchKMeans(CenterModel):
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster X by batches drawn by weight. If this raises, an earlier fit is untouched."""
-        self._check(X)
-        matrix = as_source(X)
+        self._validate_params()
+        matrix = as_sparse_or_source(X)
         n_rows = len(matrix)
         size = min(int(self.batch_size), max(n_rows, 1))
         max_steps = int(self.max_iter) * n_rows // size
@@ -149,8 +149,9 @@ class MiniBatchKMeans(CenterModel):
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Take one step, with all of X as the batch. If this raises, the model is untouched."""
-        self._check(X)
-        matrix, is_first = as_matrix(X), not self.__sklearn_is_fitted__()
+        self._validate_params()
+        matrix = as_sparse(X) if is_sparse(X) else as_matrix(X)
+        is_first = not self.__sklearn_is_fitted__()
         job = Job(matrix, int(self.n_clusters), n_passes=2, whole_for="partial_fit")
         if not is_first:
             validate_data(self, X, skip_check_array=True, reset=False)
@@ -172,11 +173,6 @@ class MiniBatchKMeans(CenterModel):
         """Fit, and return each row's label, also without `compute_labels`."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
-
-    def _check(self, X: Any) -> None:
-        self._validate_params()
-        if is_sparse(X):
-            raise TypeError("MiniBatchKMeans needs dense rows, but X is sparse. Use X.toarray().")
 
     def _start(
         self, source: Loaded, sampler: Sampler, random_state: np.random.RandomState

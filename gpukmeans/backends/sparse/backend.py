@@ -87,8 +87,12 @@ class SparseBackend(ArrayBackend):
     ) -> Minimizers:
         return SparseMeans(self, rows, weights, dtype)
 
-    def reduce(self, rows: Any, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
-        """`sums` is empty, since `SparseMeans` keeps none. Rows may stay unassigned."""
+    def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        """Sparse rows are only added, so `sums` must not count them yet. Some may be unassigned."""
+        add = self._add_rows if isinstance(rows, SparseRows) else self.dense.reduce
+        add(rows, weights, labels, sums)
+
+    def _add_rows(self, rows: Any, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         xp, (starts, columns, values) = self.xp, rows.entries
         members, width = xp.flatnonzero(labels != UNASSIGNED), sums.limbs.shape[2]
         if not len(members):

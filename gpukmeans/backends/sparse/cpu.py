@@ -52,7 +52,7 @@ class CpuSparseBackend(SparseBackend):
         self.dense.spread(work, len(out), _row_cost(rows))
         return out
 
-    def reduce(
+    def _add_rows(
         self, rows: Any, weights: HostArray | None, labels: HostArray, sums: ClusterSums
     ) -> None:
         weights, n_features = NO_WEIGHTS if weights is None else weights, rows.values.shape[1]
