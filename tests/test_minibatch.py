@@ -140,6 +140,12 @@ def test_a_lucky_early_batch_does_not_end_the_fit():
     assert progress.n_idle == 0
 
 
+def test_a_rare_and_far_cluster_keeps_its_center():
+    rows = np.r_[X, np.full((1, 5), 1000, np.float32)]
+    for fit in model(batch_size=601).partial_fit, model(init_size=601).fit:
+        assert fit(rows).inertia_ < model(1).fit(X).inertia_
+
+
 def test_rows_without_weight_have_no_say():
     data, weights = column(*[0, 1, 10, 11, 1e6] * 40), [1, 1, 1, 1, 0] * 40
     for init_size in 20, 200:

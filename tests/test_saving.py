@@ -267,6 +267,25 @@ def test_size_limits(path, monkeypatch):
         load(rewritten(path, {"model.json": b" " * 1_000_000}, zipfile.ZIP_DEFLATED))
 
 
+def test_many_small_things_are_refused_before_they_are_built(path):
+    with pytest.raises(ValueError, match="brackets; the limit is 4,194,304"):
+        load(rewritten(path, {"model.json": b"[" + b"[]," * (1 << 22) + b"0]"}))
+    with path.open("wb") as file:  # a directory of 64 MiB, as a hole in the file
+        file.write(b"PK\x03\x04")
+        file.seek(4 + (1 << 26))
+        file.write(b"PK\x05\x06" + struct.pack("<4H2IH", 0, 0, 9, 9, 1 << 26, 4, 0))
+    with pytest.raises(ValueError, match=r"list of parts .* the limit is 33,554,432"):
+        load(path)
+
+
+def test_one_long_class_does_not_pad_the_others(path):
+    classes = ["x" * 100_000, *map(str, range(999))]
+    encoder = VDMEncoder().fit([["a"], ["b"]] * 500, range(1000))
+    encoder.classes_ = np.array(classes, object)
+    found = reloaded(encoder, path).classes_
+    assert found.tolist() == classes and found.nbytes < 1_000_000
+
+
 def opened(path):
     """Return the model, or None if the file is refused in one line."""
     try:
@@ -374,7 +393,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(failing, models, path, mo
 
     path.write_text("old")
     monkeypatch.setattr(*failing, full)
-    with pytest.raises(OSError, match="No space left"):
+    with pytest.raises(OSError, match=r"No space left on device: .*model\.gkm"):
         save(models["KMeans"], path)
     assert path.read_text() == "old" and list(path.parent.iterdir()) == [path]
 

@@ -16,6 +16,7 @@ import numpy as np
 from gpukmeans.algorithms.lloyd import is_negligible
 from gpukmeans.backends import limbs, questions, tickets
 from gpukmeans.backends.array.arithmetic import as_centers
+from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.labelings import Labeling, Shares
 from gpukmeans.backends.metrics import EUCLIDEAN
@@ -26,6 +27,11 @@ REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved center
 OPENING_STEPS = 10
 GAUGE_ROWS = 4096
 FETCHED_VALUES = 1 << 22  # at a time, from rows that are not all in one place
+
+
+class Start(NamedTuple):
+    centers: Array
+    has_rows: HostArray
 
 
 class Step(NamedTuple):
@@ -48,7 +54,9 @@ class RunningMeans:
         dtype: np.dtype[Any],
         reassignment_ratio: float,
         n_unchecked: int = 0,
+        has_rows: HostArray | bool = False,
     ) -> None:
+        self.has_rows = has_rows  # whether each had any in the sample that it was seeded on
         self.backend, self.dtype, self.ratio = backend, dtype, reassignment_ratio
         self.n_unchecked = n_unchecked  # rows since the last look for starved centers
         self._start_from(centers, counts)
@@ -74,25 +82,45 @@ class RunningMeans:
         if self.n_unchecked >= REASSIGNMENT_ROWS * len(self.counts):
             self.n_unchecked = 0
             costs = distances if weights is None else distances * weights
-            if self._reassign(rows, costs, random_state):
+            weight = n_rows if weights is None else backend.total(weights)
+            if self._reassign(rows, costs, float(inertia / weight), random_state):
                 shift = math.inf
         return Step(inertia, shift)
 
-    def _reassign(self, rows: Rows, costs: Array, random_state: np.random.RandomState) -> bool:
+    def _reassign(
+        self, rows: Rows, costs: Array, spread: float, random_state: np.random.RandomState
+    ) -> bool:
         """Put starved centers, the lightest first, on rows drawn by cost. Say whether any were."""
         backend, counts = self.backend, self.counts
-        n_starved = int(np.count_nonzero(counts < min(self.ratio, 1.0) * counts.max()))
-        n_draws = min(n_starved, len(costs) // 2)
+        is_starved = counts < min(self.ratio, 1.0) * counts.max()
+        n_draws = min(len(spare := self._spare(is_starved, spread)), len(costs) // 2)
         if not n_draws or not (held := _tickets_of(backend.to_host(costs))).any():
             return False
         chosen = np.unique(tickets.holders(np, held, random_state.random_sample(n_draws)))
-        count, order = len(chosen), np.argsort(counts, kind="stable")
-        starved = order[:count]
+        moved, others = spare[: len(chosen)], spare[len(chosen) :]
         points = backend.take(rows, backend.put(chosen))
-        self.centers[backend.put(starved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
-        counts[starved] = counts[order[count]]  # with less they would be starved again at once
+        self.centers[backend.put(moved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
+        # With less they would be starved again at once.
+        counts[moved] = counts[others[0]] if len(others) else counts[~is_starved].min()
         self._start_from(self.centers, counts)
         return True
+
+    def _spare(self, is_starved: HostArray, spread: float) -> HostArray:
+        """Return the starved centers, the lightest first, but not those of rare and far rows.
+
+        Those would cost more in another cluster than all the rows of a typical one do.
+        """
+        backend, counts, starved = self.backend, self.counts, np.flatnonzero(is_starved)
+        losses = np.where(counts > 0, counts, self.has_rows)
+        if len(used := starved[losses[starved] > 0]):
+            fed = self.centers[backend.put(np.flatnonzero(~is_starved))]
+            for chunk in row_chunks(len(used), len(fed), backend.chunk_size):
+                own = backend.load(self.centers[backend.put(used[chunk])])
+                gaps = backend.distance_matrix(own, fed, np.dtype(np.float64), as_roots=False)
+                with np.errstate(over="ignore"):
+                    losses[used[chunk]] *= backend.to_host(gaps.min(axis=1))
+        spare = starved[losses[starved] <= spread * math.fsum(counts) / len(counts)]
+        return spare[np.argsort(counts[spare], kind="stable")]
 
     def _start_from(self, centers: Array, counts: HostArray) -> None:
         self.centers, self.counts, self._n_summed = centers, counts, 0
@@ -172,13 +200,18 @@ def best_start(
     seed: Callable[[Dataset, np.random.RandomState], Array],
     n_runs: int,
     random_state: np.random.RandomState,
-) -> Array:
+) -> Start:
     """Seed on a sample of its own each time, and keep the centers that do best on another."""
-    starts = (seed(sampler.sample(size), random_state) for _ in range(n_runs))
+
+    def start_on(sample: Dataset) -> Start:
+        centers = seed(sample, random_state)
+        return Start(centers, sample.sizes(Labeling(centers), only_weighted=True) > 0)
+
+    starts = (start_on(sampler.sample(size)) for _ in range(n_runs))
     if n_runs == 1:
         return next(starts)
     judge = sampler.sample(size)
-    return min(starts, key=lambda centers: judge.total(Shares(Labeling(centers))))
+    return min(starts, key=lambda start: judge.total(Shares(Labeling(start.centers))))
 
 
 @dataclass

@@ -6,7 +6,8 @@ caller works too, and comes back to Python between chunks, which lets Ctrl-C thr
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
 
 from gpukmeans.backends.chunks import ceil_div, round_up
@@ -29,6 +30,22 @@ def _new_pool() -> None:
 _new_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)
+
+
+def _offer(work: Callable[[], Result]) -> Future[Result]:
+    """No thread may ever take the work, so whoever needs it done cancels it and does it."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    with suppress(RuntimeError):  # the main thread has ended, or the process may start no more
+        _pool.submit(run)
+    return future
 
 
 def chunk_length(count: int, item_cost: float, n_threads: int, multiple: int = 1) -> int:
@@ -55,7 +72,7 @@ def spread(
                 return
             results.append(work(start, min(start + length, count)))
 
-    helpers = [_pool.submit(drain) for _ in range(min(n_threads, len(starts)) - 1)]
+    helpers = [_offer(drain) for _ in range(min(n_threads, len(starts)) - 1)]
     try:
         drain()
     finally:
@@ -72,9 +89,11 @@ def one_ahead(reads: Sequence[Callable[[], Result] | None]) -> Iterator[Result |
     pending = None
     try:
         for index, read in enumerate(reads):
-            result = pending.result() if pending else read() if read else None
+            result = (
+                pending.result() if pending and not pending.cancel() else read() if read else None
+            )
             following = reads[index + 1] if index + 1 < len(reads) else None
-            pending = _pool.submit(following) if following else None
+            pending = _offer(following) if following else None
             yield result
     finally:
         if pending and not pending.cancel():  # its file may be about to close

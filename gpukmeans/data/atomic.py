@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 KEPT_CHARACTERS = 50  # of the target's name; in UTF-8 the draft's then fits in 255 bytes
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -40,6 +41,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with draft.open("r+b") as written:
             os.fsync(written.fileno())  # some file systems report a full disk only now
         draft.replace(target)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # a failed write names no file
+            raise _error(error.errno, given) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

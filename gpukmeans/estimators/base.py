@@ -1,6 +1,5 @@
 """What the estimators that fit centers to numeric rows have in common."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
@@ -24,6 +23,7 @@ from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
 from gpukmeans.data.validation import as_sparse_or_source
+from gpukmeans.estimators.cautions import warn
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.estimators.starts import given_centers
 
@@ -120,7 +120,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         is_ours = isinstance(self.init, str)
         return SEEDERS[self.init] if is_ours else partial(given_centers, self.init, limit)
 
-    def _warn_of_ignored_runs(self, stacklevel: int) -> None:
+    def _warn_of_ignored_runs(self) -> None:
         if self._has_given_array and self.n_init not in ("auto", 1):
             message = f"init is an array, so there is one run instead of n_init={self.n_init}."
-            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
+            warn(message, RuntimeWarning)

@@ -1,6 +1,5 @@
 """`kmeans_batched`: many independent problems of one shape."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -26,6 +25,7 @@ from gpukmeans.backends.stack import Stack
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_matrix, as_weights, load_checked, magnitude_limit
 from gpukmeans.estimators.base import SEEDERS
+from gpukmeans.estimators.cautions import warn
 from gpukmeans.estimators.kmeans import TYPICAL_PASSES, KMeans
 
 LIKE_KMEANS = ("n_clusters", "max_iter", "tol", "random_state", "empty_cluster", "n_threads")
@@ -90,11 +90,10 @@ def kmeans_batched(
         found = found._replace(labels=tensors.like(X, labels))
 
     if len(short := np.flatnonzero(work.n_used < n_clusters)) and rules["relocate"]:
-        warnings.warn(
+        warn(
             f"{len(short)} problem(s) have fewer distinct clusters than n_clusters ({n_clusters}); "
             f"the first is X[{short[0]}]. They may have too few distinct rows.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     return found
 

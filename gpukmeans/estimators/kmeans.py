@@ -2,15 +2,12 @@
 
 import copy
 import os
-import warnings
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import validate_data
@@ -22,7 +19,7 @@ from gpukmeans.algorithms.search import (
 )
 from gpukmeans.algorithms.watching import as_columns
 from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.protocol import Array
+from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
@@ -35,6 +32,7 @@ from gpukmeans.data.validation import (
     as_sparse_or_source,
 )
 from gpukmeans.estimators.base import CenterModel
+from gpukmeans.estimators.cautions import warn, warn_of_few_clusters
 from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
 from gpukmeans.estimators.loading import Loaded, loaded
 from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
@@ -197,13 +195,18 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
         recording: Any = nullcontext()
         if self.checkpoint:
-            recording = Checkpoint(self.checkpoint, data, self._settings()).recording()
-        with recording as journal, watching(self, X, source.weights, fitted) as watcher:
+            recording = Checkpoint(
+                self.checkpoint, data, source.limit, self._settings()
+            ).recording()
+        with watching(self, X, source.weights, fitted) as watcher:
             random_state = check_random_state(self.random_state)
-            best, history = self._search(source).best_run(data, random_state, watcher, journal)
+            with (
+                recording as journal
+            ):  # its last write may fail, so it ends before the model changes
+                best, history = self._search(source).best_run(data, random_state, watcher, journal)
             sizes, attributes = data.sizes(), fitted(best.centers)
             labels = None if is_dask(X) else tensors.like(X, data.labels())
-            self._warn(data, int(np.count_nonzero(sizes)))
+            self._warn(data, sizes)
 
             validate_data(self, X, skip_check_array=True)
             self.__dict__.update(attributes)
@@ -231,18 +234,13 @@ class KMeans(CallbackSupportMixin, CenterModel):
             init = digest_of(tensors.to_host(as_matrix(init, "init")))
         return {**settings, "init": init, "n_init": self._count_runs(), "random_state": str(seed)}
 
-    def _warn(self, data: Dataset, n_used: int) -> None:
-        warn = partial(warnings.warn, stacklevel=5)
-        self._warn_of_ignored_runs(stacklevel=5)
+    def _warn(self, data: Dataset, sizes: HostArray) -> None:
+        self._warn_of_ignored_runs()
         if n_zero_rows := data.metric.is_cosine and data.weights.n_zero_rows:
             message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
             warn(f"{message} They get label 0 and distance 1.", UserWarning)
-        if n_used < data.n_clusters and self.empty_cluster == "relocate":
-            warn(
-                f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
-                f"({data.n_clusters}). X may have too few distinct rows.",
-                ConvergenceWarning,
-            )
+        if self.empty_cluster == "relocate":
+            warn_of_few_clusters(sizes)
 
     def _query_job(self, matrix: Array) -> Job:
         # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.

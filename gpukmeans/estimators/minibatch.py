@@ -1,7 +1,6 @@
 """The scikit-learn face of mini-batch k-means."""
 
 import copy
-import warnings
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -24,6 +23,7 @@ from gpukmeans.data.sources import is_dask
 from gpukmeans.data.sparse import as_sparse, is_sparse
 from gpukmeans.data.validation import as_matrix, as_sparse_or_source, check_rows, magnitude_limit
 from gpukmeans.estimators.base import CenterModel
+from gpukmeans.estimators.cautions import warn, warn_of_few_clusters
 from gpukmeans.estimators.loading import Loaded, loaded
 
 TYPICAL_STEPS = 50  # of a fit, for judging the size of a job
@@ -56,7 +56,8 @@ class MiniBatchKMeans(CenterModel):
         Starts that are tried; only the best is run. "auto" means 3 for "random" or a callable,
         and otherwise 1.
     reassignment_ratio : float, default=0.01
-        A center that has seen less than this share of the busiest one's weight moves to a row.
+        A center that has seen less than this share of the busiest one's weight moves to a row,
+        unless its own rows lie too far from any other center.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
     n_threads : int or None, default=None
         CPU threads. None means the cores that this process may use.
@@ -184,11 +185,11 @@ class MiniBatchKMeans(CenterModel):
             if self.init_size:
                 message = f"init_size={self.init_size} should be larger than n_clusters="
                 message += f"{data.n_clusters}. Using {min(size, data.n_rows)} rows."
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-        self._warn_of_ignored_runs(stacklevel=3)
-        centers = best_start(sampler, size, seed, self._count_runs(), random_state)
+                warn(message, RuntimeWarning)
+        self._warn_of_ignored_runs()
+        centers, has_rows = best_start(sampler, size, seed, self._count_runs(), random_state)
         counts, ratio = np.zeros(data.n_clusters), float(self.reassignment_ratio)
-        return RunningMeans(data.backend, centers, counts, data.center_dtype, ratio)
+        return RunningMeans(data.backend, centers, counts, data.center_dtype, ratio, 0, has_rows)
 
     def _resume(self, source: Loaded) -> RunningMeans:
         """The centers may have been assigned by hand, with or without an earlier fit."""
@@ -222,6 +223,8 @@ class MiniBatchKMeans(CenterModel):
         if self.compute_labels:
             labeling = Labeling(means.centers)
             inertia = float(data.total(Shares(labeling)))
+            if is_first and not inertia:  # only then does a center without rows tell of X
+                warn_of_few_clusters(data.sizes(labeling))
             labels = None if is_dask(X) else tensors.like(X, data.labels(labeling))
         centers = data.backend.to_host(means.centers).astype(means.dtype, "C")
 

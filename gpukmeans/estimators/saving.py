@@ -1,27 +1,25 @@
 """Fitted estimators to files and back, with no pickle."""
 
 import os
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from tokenize import TokenError
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.data.atomic import replacing
 from gpukmeans.data.sources import is_dask
-from gpukmeans.estimators.saved.archive import Archive, write_archive
+from gpukmeans.estimators.saved.archive import (
+    DESCRIPTION,
+    SIGNS_OF_DAMAGE,
+    Archive,
+    ArchiveFile,
+    explained,
+    write_archive,
+)
 from gpukmeans.estimators.saved.forms import COUNT, Sizes, choice, read_fields, write_fields
 from gpukmeans.estimators.saved.schema import FORMAT, LAYOUTS, VERSION
 
 MOST_BYTES = 1 << 33
 ZIP_SIGNATURE = b"PK\x03\x04"
-# What zipfile, json and NumPy's header parser raise on bytes that make no sense.
-SIGNS_OF_DAMAGE = (
-    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
-    *(ValueError, TypeError, OverflowError, SyntaxError, TokenError),
-)
 
 
 def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> None:
@@ -38,7 +36,7 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> No
     state = dict(vars(model))
     if not labels or is_dask(state.get("labels_")):
         state.pop("labels_", None)
-    with _explained(f"This {name} cannot be saved", ValueError, TypeError):
+    with explained(f"This {name} cannot be saved", ValueError, TypeError):
         document = {
             "format": FORMAT,
             "version": VERSION,
@@ -57,17 +55,17 @@ def load(path: str | os.PathLike[str], *, max_bytes: int = MOST_BYTES) -> Any:
     Raises ValueError if the file is damaged, is no saved model, is of a newer format, or is larger
     than `max_bytes`.
     """
-    with open(path, "rb") as file:
-        n_bytes = os.fstat(file.fileno()).st_size
+    with ArchiveFile(path) as file:
+        n_bytes = file.n_bytes
         foreign = ValueError(f"{path} is not a saved gpukmeans model.")
         if file.read(len(ZIP_SIGNATURE)) != ZIP_SIGNATURE:
             raise foreign
         if n_bytes > max_bytes:
             raise ValueError(f"{path} has {n_bytes:,} bytes; the limit is max_bytes={max_bytes:_}.")
 
-        with _explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
-            archive = Archive(file, n_bytes)
-            document = archive.description() if archive.has_description else None
+        with explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
+            archive = Archive(file)
+            document = archive.description(DESCRIPTION) if DESCRIPTION in archive else None
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise foreign
         version = document.get("version")
@@ -76,7 +74,7 @@ def load(path: str | os.PathLike[str], *, max_bytes: int = MOST_BYTES) -> Any:
                 f"{path} is of format version {version!s:.20}, and this gpukmeans reads up to "
                 f"version {VERSION}. Upgrade gpukmeans."
             )
-        with _explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
+        with explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
             return _restore(archive.attach_arrays(document))
 
 
@@ -92,12 +90,3 @@ def _restore(document: dict[str, Any]) -> Any:
         model.device_ = "cpu"
     layout.finish(model, sizes)
     return model
-
-
-@contextmanager
-def _explained(summary: str, *errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        cause = " ".join(str(error).split()) or "it ends too soon"
-        raise ValueError(f"{summary}: {cause:.300}".removesuffix(".") + ".") from error

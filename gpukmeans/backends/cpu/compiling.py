@@ -62,11 +62,18 @@ def callback(function: Compiled, argument_types: tuple[Any, ...]) -> Any:
 
 def _cache_for(function: Compiled) -> Any:
     try:
-        cache = caching.FunctionCache(function)
+        cache = _Cache(function)
     except RuntimeError:  # neither the install nor the home directory is writable
         return caching.NullCache()
     cache._cache_file = _CacheFiles(Path(cache.cache_path), function.__name__)
     return cache
+
+
+class _Cache(caching.FunctionCache):
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # A disk that is full or has become read-only costs the next process a compilation, no more.
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 class _CacheFiles:
@@ -94,8 +101,9 @@ class _CacheFiles:
         try:
             draft.write_bytes(hashlib.sha256(_VERSION + payload).digest() + payload)
             os.replace(draft, self._path(key))
-        except OSError:  # a full disk costs the next process a compilation, nothing more
-            draft.unlink(missing_ok=True)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
 
     def _path(self, key: object) -> Path:
         digest = hashlib.sha256(f"{key!r}{sys.version}".encode()).hexdigest()[:20]

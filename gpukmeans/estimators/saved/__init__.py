@@ -1,1 +1,1 @@
-"""The file format behind `save` and `load`. docs/saved-models.md describes it."""
+"""The file formats of checkpoints and of saved models, which docs/saved-models.md describes."""

@@ -3,9 +3,13 @@
 import io
 import json
 import math
+import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,14 +18,21 @@ from gpukmeans.backends.protocol import HostArray
 
 DESCRIPTION = "model.json"
 MOST_DESCRIPTION_BYTES = 1 << 26
+# No description of that size that this package writes comes near these. Each item costs memory.
+MOST_CONTAINERS, MOST_DIRECTORY_BYTES = 1 << 22, 1 << 25
 NPY_VERSION, MOST_NPY_HEADER_BYTES = (1, 0), 256
 UNIX = 3  # ZIP's code; left alone, it would tell which system wrote the file
+# What zipfile, json and NumPy's header parser raise on bytes that make no sense.
+SIGNS_OF_DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, OverflowError, SyntaxError, TokenError),
+)
 
 
 def write_archive(path: Path, document: dict[str, Any]) -> None:
     arrays: dict[str, HostArray] = {}
-    text = json.dumps(_detach_arrays(document, (), arrays), indent=1, allow_nan=False)
-    _check_description_size(len(text))
+    text = json.dumps(_detach_arrays(document, (), arrays), indent=1, allow_nan=False).encode()
+    _check_description(text)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(_member(DESCRIPTION), text)
         for name, array in arrays.items():
@@ -30,21 +41,35 @@ def write_archive(path: Path, document: dict[str, Any]) -> None:
             archive.writestr(_member(name), content.getvalue())
 
 
+class ArchiveFile(io.BufferedReader):
+    """zipfile reads a directory of any size at once, and this is the only place to stop it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(io.FileIO(os.fspath(path)))
+        self.n_bytes, self.is_listed = os.fstat(self.fileno()).st_size, False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.is_listed:
+            _check_limit("its list of parts has {:,} bytes", size or 0, MOST_DIRECTORY_BYTES)
+        return super().read(size)
+
+
 class Archive:
     """Reads each member at most once, and never more bytes than the file has."""
 
-    def __init__(self, file: BinaryIO, n_bytes: int) -> None:
+    def __init__(self, file: ArchiveFile) -> None:
         self._zip = zipfile.ZipFile(file)
         self._unread = {member.filename: member for member in self._zip.infolist()}
-        self._bytes_left = n_bytes
+        self._bytes_left, file.is_listed = file.n_bytes, True
 
-    @property
-    def has_description(self) -> bool:
-        return DESCRIPTION in self._unread
+    def __contains__(self, name: str) -> bool:
+        return name in self._unread
 
-    def description(self) -> Any:
-        _check_description_size(self._unread[DESCRIPTION].file_size)
-        return json.loads(self._take(DESCRIPTION))
+    def description(self, name: str) -> Any:
+        if name in self:
+            _check_description_size(self._unread[name].file_size)
+        _check_description(text := self.take(name))
+        return json.loads(text)
 
     def attach_arrays(self, value: Any) -> Any:
         """Return part of the description with arrays in place of their names."""
@@ -57,7 +82,7 @@ class Archive:
         return {key: self.attach_arrays(each) for key, each in value.items()}
 
     def _array(self, name: str) -> HostArray:
-        content = self._take(name)
+        content = self.take(name)
         stream = io.BytesIO(content)
         if npy.read_magic(stream) != NPY_VERSION:
             raise ValueError(f"{name!r:.80} is not of .npy version 1.0")
@@ -69,7 +94,7 @@ class Archive:
         values = np.frombuffer(content, dtype, offset=stream.tell())
         return values.reshape(shape).astype(dtype.newbyteorder("="))
 
-    def _take(self, name: str) -> bytes:
+    def take(self, name: str) -> bytes:
         member = self._unread.pop(name, None)
         if member is None:
             raise ValueError(f"{name!r:.80} is missing, or used twice")
@@ -79,6 +104,17 @@ class Archive:
         if self._bytes_left < 0 or member.compress_size != member.file_size:
             raise ValueError(f"{name!r:.80} claims more bytes than the file has")
         return self._zip.read(member)
+
+
+@contextmanager
+def explained(summary: str, *errors: type[Exception], advice: str = "") -> Iterator[None]:
+    """Turn these errors into a ValueError of one line."""
+    try:
+        yield
+    except errors as error:
+        cause = " ".join(str(error).split()) or "it ends too soon"
+        message = f"{summary}: {cause:.300}".removesuffix(".") + f". {advice}"
+        raise ValueError(message.rstrip()) from error
 
 
 def _detach_arrays(value: Any, place: tuple[Any, ...], arrays: dict[str, HostArray]) -> Any:
@@ -106,8 +142,17 @@ def _member(name: str) -> zipfile.ZipInfo:
     return member
 
 
+def _check_description(text: bytes) -> None:
+    _check_description_size(len(text))
+    _check_limit("its JSON opens {:,} brackets", sum(map(text.count, b"[{")), MOST_CONTAINERS)
+
+
 def _check_description_size(n_bytes: int) -> None:
-    if n_bytes > MOST_DESCRIPTION_BYTES:
-        raise ValueError(
-            f"names and categories take {n_bytes:,} bytes; the limit is {MOST_DESCRIPTION_BYTES:,}"
-        )
+    _check_limit(
+        "its JSON, with names and categories, has {:,} bytes", n_bytes, MOST_DESCRIPTION_BYTES
+    )
+
+
+def _check_limit(claim: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"{claim.format(count)}; the limit is {limit:,}")

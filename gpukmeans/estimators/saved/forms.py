@@ -185,7 +185,7 @@ def _generator_parts(generator: np.random.RandomState) -> dict[str, Any]:
     return {**state["state"], "gauss": state["gauss"] if state["has_gauss"] else None}
 
 
-def _generator(key: HostArray, pos: int, gauss: float | None) -> np.random.RandomState:
+def twister(key: HostArray, pos: int, gauss: float | None) -> np.random.RandomState:
     # NumPy would read past the end of the key, or draw nothing but zeros.
     require(len(key) == TWISTER_WORDS >= pos and key[1:].any(), "a state of MT19937", key)
     generator = np.random.RandomState(0)
@@ -213,7 +213,7 @@ COUNT = plain(int, lambda count: count >= 0, "a count")
 NUMBER = Form(_write_number, _read_number)
 SCALAR = Form(_write_scalar, _read_scalar)  # a column's name, a category or a simple parameter
 GENERATOR = record(
-    _generator,
+    twister,
     {
         "key": Field("key", array("u4", None)),
         "position": Field("pos", COUNT),

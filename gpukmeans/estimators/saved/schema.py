@@ -44,6 +44,7 @@ from gpukmeans.estimators.saved.forms import (
 from gpukmeans.estimators.vdm import VDMEncoder
 
 FORMAT, VERSION = "gpukmeans model", 1
+MOST_PADDED_CHARACTERS = 1 << 26
 
 
 class Layout(NamedTuple):
@@ -89,6 +90,12 @@ def _read_labels(stored: Any, sizes: Sizes) -> HostArray:
 
 def _check_center_weights(model: MiniBatchKMeans, sizes: Sizes) -> None:
     require(model._counts.min() >= 0, "center_weights from 0 up", float(model._counts.min()))
+
+
+def _as_classes(classes: list[Any]) -> HostArray:
+    """NumPy pads all text to the longest, so a small file could ask for any amount of memory."""
+    n_padded = len(classes) * max(len(str(each)) for each in classes)
+    return np.array(classes, object if n_padded > MOST_PADDED_CHARACTERS else None)
 
 
 def _metric_parts(metric: Metric) -> dict[str, Any]:
@@ -147,7 +154,7 @@ _MIXED: Fields = {
     "left_out": Field("columns_left_out_", tables.LEFT_OUT),
     "frame_library": Field("_library", or_none(choice(*LIBRARIES))),
 }
-_CLASSES: Fields = {"classes": Field("classes_", sequence(SCALAR, "classes", np.array))}
+_CLASSES: Fields = {"classes": Field("classes_", sequence(SCALAR, "classes", _as_classes))}
 
 LAYOUTS = {
     "KMeans": Layout(

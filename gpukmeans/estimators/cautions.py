@@ -1,0 +1,27 @@
+"""Warnings that point at the caller's line, however deep in the package they arise."""
+
+import inspect
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpukmeans.backends.protocol import HostArray
+
+INNER_PACKAGES = ("gpukmeans", "sklearn")  # scikit-learn wraps the public methods
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in INNER_PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_few_clusters(sizes: HostArray) -> None:
+    if (n_used := np.count_nonzero(sizes)) < len(sizes):
+        warn(
+            f"Number of distinct clusters ({n_used}) found smaller than n_clusters "
+            f"({len(sizes)}). X may have too few distinct rows.",
+            ConvergenceWarning,
+        )
