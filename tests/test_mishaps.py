@@ -7,6 +7,8 @@ import os
 import pickle
 import random
 import signal
+import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -137,6 +139,22 @@ def test_the_caller_works_alone_once_the_pool_takes_nothing(monkeypatch):
         monkeypatch.setattr(threads, "_pool", closed)
     assert sorted(threads.spread(lambda start, stop: start, 6, 2, n_threads=3)) == [0, 2, 4]
     assert list(threads.one_ahead([lambda: 1, None, lambda: 3])) == [1, None, 3]
+
+
+def test_an_interrupt_ends_a_helpers_long_chunk():
+    both, caller, finished = threading.Barrier(2), threading.current_thread(), []
+
+    def work(start, stop):
+        both.wait(60)
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt
+        for _ in range(3000):
+            threads.spread(lambda start, stop: time.sleep(0.01), 1, 1, n_threads=1)
+        finished.append(start)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.spread(work, 2, 1, n_threads=2)
+    assert not finished
 
 
 def test_a_kernel_runs_though_its_cache_cannot_be_written(tmp_path, monkeypatch):

@@ -5,8 +5,9 @@ caller works too, and comes back to Python between chunks, which lets Ctrl-C thr
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import TypeVar
 
@@ -19,7 +20,15 @@ SHORTEST_CHUNK = 150_000
 LONGEST_CHUNK = 50_000_000
 CHUNKS_PER_THREAD = 4
 
+
+class _Helping(threading.local):
+    abandoned: threading.Event | None = (
+        None  # set once the caller that this thread helps has raised
+    )
+
+
 _pool: ThreadPoolExecutor
+_helping = _Helping()
 
 
 def _new_pool() -> None:
@@ -59,29 +68,45 @@ def spread(
     work: Callable[[int, int], Result], count: int, length: int, n_threads: int
 ) -> list[Result]:
     """Call `work(start, stop)` on chunks of `range(count)`; results come in any order."""
+    _stop_if_abandoned()
     if count <= length:
         return [work(0, count)]
-    starts = list(reversed(range(0, count, length)))
+    starts, abandoned = list(reversed(range(0, count, length))), threading.Event()
     results: list[Result] = []
 
     def drain() -> None:
         while True:
+            _stop_if_abandoned()
             try:
                 start = starts.pop()
             except IndexError:
                 return
             results.append(work(start, min(start + length, count)))
 
-    helpers = [_offer(drain) for _ in range(min(n_threads, len(starts)) - 1)]
+    def help_drain() -> None:
+        _helping.abandoned = abandoned
+        try:
+            drain()
+        finally:
+            _helping.abandoned = None
+
+    helpers = [_offer(help_drain) for _ in range(min(n_threads, len(starts)) - 1)]
     try:
         drain()
-    finally:
-        starts.clear()
-        helpers = [helper for helper in helpers if not helper.cancel()]
-        wait(helpers)
+        wait(helpers := [helper for helper in helpers if not helper.cancel()])
+    except BaseException:
+        abandoned.set()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
     for helper in helpers:
         helper.result()
     return results
+
+
+def _stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, and a helper's chunk may be a whole fit."""
+    if _helping.abandoned and _helping.abandoned.is_set():
+        raise CancelledError
 
 
 def one_ahead(reads: Sequence[Callable[[], Result] | None]) -> Iterator[Result | None]:
