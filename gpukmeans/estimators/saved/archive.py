@@ -71,15 +71,15 @@ class Archive:
         _check_description(text := self.take(name))
         return json.loads(text)
 
-    def attach_arrays(self, value: Any) -> Any:
-        """Return part of the description with arrays in place of their names."""
-        if isinstance(value, list):
-            return list(map(self.attach_arrays, value))
-        if not isinstance(value, dict):
-            return value
-        if list(value) == ["array"]:
+    def attach_arrays(self, value: dict[str, Any] | list[Any]) -> Any:
+        """Put arrays in place of their names in part of the description, and return it."""
+        if isinstance(value, dict) and len(value) == 1 and "array" in value:
             return self._array(str(value["array"]))
-        return {key: self.attach_arrays(each) for key, each in value.items()}
+        parts: Any = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, each in parts:
+            if isinstance(each, dict | list):
+                value[key] = self.attach_arrays(each)
+        return value
 
     def _array(self, name: str) -> HostArray:
         content = self.take(name)
