@@ -1,11 +1,12 @@
 """Race whole fits on the CPU: 20 iterations from equal starts, on equal threads.
 
-Exits with 1 if a fit is not twice as fast as the fastest peer, or exceeds its memory budget.
+Exits with 1 if a ratio to the fastest peer misses its target, or a fit exceeds its memory budget.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 from typing import Any
@@ -17,7 +18,11 @@ from benchmarks.report import print_header, print_row
 from benchmarks.workloads import WORKLOADS
 from gpukmeans.backends.selection import usable_cores
 
-TARGET_RATIO = 2
+HOLDS_TO_AVX2 = "--avx2" in sys.argv
+TARGET_RATIO, TARGET_MEAN = (1.5, 1.5) if HOLDS_TO_AVX2 else (3, 5)
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt"}
+AVX2 |= {"FAISS_OPT_LEVEL": "avx2", "FAISS_SIMD_LEVEL": "AVX2"}
+UNHELD = ("intelex", "SuperKMeans")  # they have no setting for it
 MB = 1 << 20
 
 
@@ -28,9 +33,16 @@ def memory_budget(n_rows: int, n_features: int, n_clusters: int) -> int:
 
 def blas_settings() -> list[dict[str, str]]:
     """Some wheels' OpenBLAS does not know new processors, so each peer also runs with a hint."""
+    if HOLDS_TO_AVX2:
+        return [{"OPENBLAS_CORETYPE": "Haswell"}]
     if __cpu_features__.get("AVX512_SKX"):
         return [{}, {"OPENBLAS_CORETYPE": "SkylakeX"}]
     return [{}, {"OPENBLAS_CORETYPE": "Haswell"}] if __cpu_features__.get("AVX2") else [{}]
+
+
+def environment_for(n_threads: int) -> dict[str, str]:
+    inherited = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
+    return inherited | {"OMP_NUM_THREADS": str(n_threads)} | (AVX2 if HOLDS_TO_AVX2 else {})
 
 
 def best_run(
@@ -41,8 +53,7 @@ def best_run(
     uses_blas: bool = True,
     module: str = "benchmarks.contenders",
 ) -> dict[str, Any] | None:
-    environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
-    environment["OMP_NUM_THREADS"] = str(n_threads)
+    environment = environment_for(n_threads)
     command = [sys.executable, "-m", module, name, workload, n_threads, repeats]
     runs = []
     for setting in blas_settings() if uses_blas else [{}]:
@@ -68,22 +79,25 @@ def parse_options(description: str) -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--avx2", action="store_true", help="hold all to AVX2 without VNNI")
     return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options(__doc__)
-    header = ["Workload", "n x d, k", *CONTENDERS, "Ratio", "Peak MB / budget"]
+    names = [name for name in CONTENDERS if not (options.avx2 and name in UNHELD)]
+    header = ["Workload", "n x d, k", *names, "Ratio", "Peak MB / budget"]
     print(f"Seconds, threads: {options.threads}")
     print_header(*header)
-    all_met, kernels = True, {}
+    all_met, kernels, ratios = True, {}, []
     for workload in options.workloads:
         X, init = WORKLOADS[workload].load()
-        runs = {n: best_run(n, workload, options.threads, options.repeats) for n in CONTENDERS}
+        runs = {n: best_run(n, workload, options.threads, options.repeats) for n in names}
         ours, *peers = runs.values()
         if ours is None or not any(peers):
             return 1
         ratio = min(peer["seconds"] for peer in peers if peer) / ours["seconds"]
+        ratios.append(ratio)
         budget = memory_budget(*X.shape, len(init))
         all_met &= ratio >= TARGET_RATIO and ours["peak_bytes"] <= budget
         kernels |= {name: run["blas"] for name, run in runs.items() if run and run is not ours}
@@ -95,7 +109,9 @@ def main() -> int:
             f"{ours['peak_bytes'] // MB} / {budget // MB}",
         ]
         print_row(*cells)
-    print(f"\nOpenBLAS kernels: {kernels}\nTargets {'met' if all_met else 'MISSED'}.")
+    all_met &= (mean := statistics.geometric_mean(ratios)) >= TARGET_MEAN
+    print(f"\nGeometric mean: {mean:.1f}\nOpenBLAS kernels: {kernels}")
+    print(f"Targets {'met' if all_met else 'MISSED'}.")
     return 0 if all_met else 1
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.shapes import distinct_rows
+
 CACHE = Path(__file__).parent.parent / ".cache" / "workloads"
 # The photographs that scikit-image ships in its wheel.
 PHOTOGRAPHS = (
@@ -27,9 +29,7 @@ class Workload:
             CACHE.mkdir(parents=True, exist_ok=True)
             np.save(path, np.ascontiguousarray(self.build(), np.float32))
         X = np.load(path)
-        rng = np.random.default_rng(0)
-        drawn = np.unique(X[rng.choice(len(X), 4 * self.n_clusters, replace=False)], axis=0)
-        return X, rng.permutation(drawn)[: self.n_clusters]
+        return X, distinct_rows(X, self.n_clusters)
 
 
 def _grey_photographs() -> list[np.ndarray]:

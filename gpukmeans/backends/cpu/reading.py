@@ -102,24 +102,31 @@ def _row_copier(dtype: np.dtype[Any]) -> Any:
         values: Any,
         width: int,
     ) -> None:
-        row_bytes = n_features * size if column_stride == size else 0
-        lead = 1 + PREFETCH_LINES * CACHE_LINE // (row_bytes + CACHE_LINE)
+        if column_stride != size:
+            for j in range(0, n_features, WIDTH):
+                for i in range(count):
+                    first = address + ids[i] * row_stride + j * column_stride
+                    raw = load_strided(first, column_stride, n_features - j, stored, WIDTH)
+                    simd.store(values, i * width + j, widen(raw, encoding))
+            return
+        row_bytes, n_left = n_features * size, n_features & (WIDTH - 1)
         is_run = count > 0 and ids[count - 1] - ids[0] == count - 1  # the processor foresees those
-        n_fetched = count if is_run else 0
+        if not is_run:
+            for i in range(count):
+                simd.prefetch(address + ids[i] * row_stride)
+        ahead = 1 + PREFETCH_LINES * CACHE_LINE // row_bytes
         for i in range(count):
-            while n_fetched < min(i + lead + 1, count):
-                first = address + ids[n_fetched] * row_stride
+            if row_bytes > CACHE_LINE and i + ahead < count and not is_run:
+                first = address + ids[i + ahead] * row_stride
                 for line in range(first & -CACHE_LINE, first + row_bytes, CACHE_LINE):
                     simd.prefetch(line)
-                n_fetched += 1
-            row = address + ids[i] * row_stride
-            for j in range(0, n_features, WIDTH):
-                if column_stride != size:
-                    first = row + j * column_stride
-                    raw = load_strided(first, column_stride, n_features - j, stored, WIDTH)
-                else:
-                    raw = load_some(row + j * size, n_features - j, stored, WIDTH)
+            row, whole = address + ids[i] * row_stride, n_features - n_left
+            for j in range(0, whole, WIDTH):
+                raw = load_some(row + j * size, WIDTH, stored, WIDTH)
                 simd.store(values, i * width + j, widen(raw, encoding))
+            if n_left:
+                raw = load_some(row + whole * size, n_left, stored, WIDTH)
+                simd.store(values, i * width + whole, widen(raw, encoding))
 
     integer = numba.int64
     pointers = types.CPointer(integer), types.CPointer(numba.float64)

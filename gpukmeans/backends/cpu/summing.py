@@ -7,8 +7,6 @@ from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import divisor
 from gpukmeans.backends.cpu.queues import STEP, append
 from gpukmeans.backends.cpu.reading import (
-    LANE_NUMBERS,
-    MOST_BATCH_ROWS,
     WIDTH,
     Reader,
     read,
@@ -28,7 +26,6 @@ from gpukmeans.backends.protocol import HostArray
 INFINITY_BITS = 0x7FF << 52
 SCAN_ROWS, SCAN_LANES = 4096, 32
 SCAN_ROOM = SCAN_ROWS + STEP
-CACHED_LIMBS = 1 << 12
 
 
 @kernel
@@ -57,28 +54,30 @@ def move_rows(
     limbs: HostArray,  # INOUT
 ) -> int:
     """Move rows from their old clusters to their new. Return how many entered the range."""
-    low, high = clusters
+    (low, high), n_entered = clusters, 0
     changed = simd.scratch(np.uint32, SCAN_ROOM)
-    sources, targets = (
-        simd.scratch(np.int64, MOST_BATCH_ROWS),
-        simd.scratch(np.int64, MOST_BATCH_ROWS),
-    )
-    n_entered = 0
     for block in range(start, stop, SCAN_ROWS):
-        at, n_changed = 0, _list_changed(old, new, block, min(block + SCAN_ROWS, stop), changed)
-        while at < n_changed:
-            count = 0
-            while at < n_changed and count < len(reader.ids):
-                row = reader.ids[np.uint32(count)] = changed[at]
-                source, target = old[row], new[row]
-                if high - low == len(limbs):
-                    old[row] = target
+        end = min(block + SCAN_ROWS, stop)
+        n_changed = n_wanted = _list_changed(old, new, block, end, changed)
+        if len(weights) or high - low < len(limbs):
+            n_wanted = 0
+            for at in range(n_changed):
+                row = changed[n_wanted] = changed[at]
                 counts = len(weights) == 0 or weights[row] > 0
-                enters = counts & (low <= target) & (target < high)
-                leaves = counts & (low <= source) & (source < high)
-                sources[count], targets[count] = source if leaves else -1, target if enters else -1
-                count, n_entered, at = count + (enters | leaves), n_entered + enters, at + 1
-            _move_batch(reader, count, weights, sources, targets, first_limb, limbs)
+                enters = counts & (low <= new[row]) & (new[row] < high)
+                n_wanted += enters | (counts & (low <= old[row]) & (old[row] < high))
+                n_entered += enters
+        else:
+            n_entered += n_changed
+        for at in range(0, n_wanted, len(reader.ids)):
+            count = min(len(reader.ids), n_wanted - at)
+            for i in range(count):
+                reader.ids[i] = changed[at + i]
+            ahead = changed, at + count, n_wanted - 1
+            _move_batch(reader, count, ahead, weights, old, new, clusters, first_limb, limbs)
+        if n_changed and high - low == len(limbs):
+            for at in range(block, end):
+                old[np.uint32(at)] = new[np.uint32(at)]
     return n_entered
 
 
@@ -98,44 +97,45 @@ def _list_changed(old: HostArray, new: HostArray, start: int, stop: int, rows: H
 def _move_batch(
     reader: Reader,
     count: int,
+    ahead: tuple[HostArray, int, int],  # rows, and the places of the next batch and of the last
     weights: HostArray,
-    sources: HostArray,  # negative for none
-    targets: HostArray,
+    old: HostArray,
+    new: HostArray,
+    clusters: tuple[int, int],
     first_limb: int,
     limbs: HostArray,
 ) -> None:
     read(reader, count)
-    _, n_limbs, n_columns = limbs.shape
-    # The weight is summed as one more column.
-    is_weight = simd.load(LANE_NUMBERS, 0, WIDTH) == reader.n_features % WIDTH
-    ones, zeros = simd.where(is_weight, simd.splat(1.0, WIDTH), 0.0), simd.splat(0.0, WIDTH)
-    is_cached = limbs.size <= CACHED_LIMBS
+    low, high = clusters
     for i in range(count):
-        weight = weights[np.uint32(reader.ids[i])] if len(weights) else 1.0
-        source, target, following = sources[i], targets[i], min(i + 1, count - 1)
-        for j in range(0, n_columns, WIDTH):
-            term = simd.load(reader.values, (i, j), WIDTH)
-            term = (term + (ones if j + WIDTH == n_columns else zeros)) * weight
-            for limb in range(n_limbs - 1, -1, -1):
-                # Adding `rounder` leaves the nearest multiple of the limb's unit in the lowest bits.
-                position = LOWEST_BIT + LIMB_BITS * (first_limb + limb)
-                finest = max(position, 1 - UNIT_EXPONENT)
-                rounder_bits = simd.splat((finest + UNIT_EXPONENT) << 52 | 1 << 51, WIDTH)
-                rounder = simd.reinterpret(rounder_bits, np.float64)
+        reader.values[i, reader.n_features] = 1.0  # the weight is summed as one more column
+    for limb in range(limbs.shape[1] - 1, -1, -1):
+        # Adding `rounder` leaves the nearest multiple of the limb's unit in the lowest bits.
+        position = LOWEST_BIT + LIMB_BITS * (first_limb + limb)
+        finest = max(position, 1 - UNIT_EXPONENT)
+        rounder_bits = simd.splat((finest + UNIT_EXPONENT) << 52 | 1 << 51, WIDTH)
+        rounder, left = simd.reinterpret(rounder_bits, np.float64), simd.splat(0, WIDTH)
+        for i in range(count):
+            row = np.uint32(reader.ids[i])
+            weight = weights[row] if len(weights) and limb == limbs.shape[1] - 1 else 1.0
+            source, target = np.int64(old[row]), np.int64(new[row])
+            following = reader.address + ahead[0][min(ahead[1] + i, ahead[2])] * reader.row_stride
+            for j in range(0, limbs.shape[2], WIDTH):
+                simd.prefetch(following + min(j, reader.n_features - 1) * reader.column_stride)
+                term = simd.load(reader.values, (i, j), WIDTH) * weight
                 rounded = term + rounder
-                term = term - (rounded - rounder)
+                rest = term - (rounded - rounder)
+                simd.store(reader.values, (i, j), rest)
+                left = left | simd.reinterpret(rest, np.int64)
                 digit = (simd.reinterpret(rounded, np.int64) - rounder_bits) << (finest - position)
-                if target >= 0:
+                if low <= target < high:
                     cell = (target, limb, j)
                     simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) + digit)
-                if source >= 0:
+                if low <= source < high:
                     cell = (source, limb, j)
                     simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) - digit)
-                if not is_cached:
-                    simd.prefetch(simd.address(limbs, (max(targets[following], 0), limb, j)))
-                    simd.prefetch(simd.address(limbs, (max(sources[following], 0), limb, j)))
-                if not simd.bits(term != 0):
-                    break
+        if not simd.bits((left & MAGNITUDE_BITS) != 0):  # the lowest limbs serve rare, tiny values
+            break
 
 
 @kernel
