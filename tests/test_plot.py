@@ -261,3 +261,20 @@ def test_notebooks_are_stored_without_outputs():
     notebooks = [json.loads(path.read_bytes()) for path in ROOT.glob("notebooks/*.ipynb")]
     assert len(notebooks) == 4
     assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook["cells"])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_wide_sparse_rows_are_drawn_from_their_own_columns(metric, ax):
+    narrow, places = np.abs(WINE), 1000 + 2000 * np.arange(13)
+    X = sparse.csr_array(narrow) @ sparse.csr_array(
+        (np.ones(13), (range(13), places)), (13, 30_000)
+    )
+    model = KMeans(3, metric=metric, init=X[[0, 70, 170]].toarray(), max_iter=2).fit(X)
+    dense = KMeans(3, metric=metric, init=narrow[[0, 70, 170]], max_iter=2).fit(narrow)
+    found, wanted = take_sample(model, X), take_sample(dense, narrow)
+    assert_array_equal(found.labels, wanted.labels)
+    assert_allclose(found.points, wanted.points)
+    assert_allclose(found.centers, wanted.centers)
+    plot.profiles(model, X, ax=ax)
+    assert set(texts(ax.get_yticklabels())) == {f"column {place}" for place in places}
+    assert ax.get_title("left") == "Profiles (13 of 30,000 columns)"

@@ -13,7 +13,7 @@ from gpukmeans.data import tallies
 from gpukmeans.data.columns import NominalColumn, read_columns
 from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.plot.sample import Sample, column_names, take_sample
+from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
 from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
 
 MOST_COLUMNS, MOST_TICKS = 20, 16
@@ -48,8 +48,8 @@ def profiles(
     lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
     sizes = np.bincount(sample.labels, minlength=len(sample.centers))
     lines.sort(key=lambda line: -np.nansum(sizes * line.deviations**2))
-    title = "Profiles" + f" ({max_columns} of {len(lines):,} columns)" * (len(lines) > max_columns)
-    lines, n_clusters = lines[:max_columns], len(sample.centers)
+    lines, n_clusters, n_columns = lines[:max_columns], len(sample.centers), count_columns(model)
+    title = "Profiles" + f" ({len(lines)} of {n_columns:,} columns)" * (len(lines) < n_columns)
 
     ax = prepared(ax, title)
     inches = ax.bbox.width / ax.figure.dpi
@@ -87,7 +87,7 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
 
 
 def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
-    columns = zip(column_names(model), sample.centers.T, sample.points.T, strict=True)
+    columns = zip(column_names(model, sample), sample.centers.T, sample.points.T, strict=True)
     for name, centers, values in columns:
         yield Line(name, centers, _deviations(centers, values))
 

@@ -18,7 +18,7 @@ from gpukmeans.estimators.choosing import KSelection
 from gpukmeans.plot.curves import choosing_k, convergence
 from gpukmeans.plot.heatmap import MOST_COLUMNS, profiles
 from gpukmeans.plot.rows import clusters, silhouettes
-from gpukmeans.plot.sample import Sample, take_sample
+from gpukmeans.plot.sample import Sample, count_columns, take_sample
 from gpukmeans.plot.style import cell_text, colors_of, column_texts
 
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
@@ -89,17 +89,13 @@ def render_report(
     )
 
 
-def _count_columns(model: Any) -> int:
-    return len(getattr(model, "column_kinds_", ())) or int(model.n_features_in_)
-
-
 def _facts(model: Any, sample: Sample) -> dict[str, str]:
     p = sample.metric.p
     distance = type(sample.metric).__name__ + f" (p = {p:g})" * isinstance(sample.metric, Minkowski)
     kinds = getattr(model, "column_kinds_", {})
     return {
         "Rows": f"{sample.n_rows:,}",
-        "Columns used": f"{_count_columns(model):,}",
+        "Columns used": f"{count_columns(model):,}",
         "Clusters": f"{len(sample.centers):,}",
         "Distance": distance + " and VDM" * ("nominal" in kinds.values()),
         "Inertia": cell_text(model.inertia_),
@@ -109,7 +105,7 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
 def _pictures(
     model: Any, X: Any, sample: Sample, selection: KSelection | None
 ) -> Iterator[Picture]:
-    n_lines = min(_count_columns(model), MOST_COLUMNS)
+    n_lines = min(count_columns(model), MOST_COLUMNS)
     yield Picture(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "

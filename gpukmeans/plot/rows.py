@@ -87,12 +87,12 @@ def _on_a_plane(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[
     is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_cosine)
     width = points.shape[1]
     if width == 2 and is_as_given:
-        return points, centers, list(map(label, column_names(model)))
+        return points, centers, list(map(label, column_names(model, sample)))
     if width == 1 or not np.ptp(points, axis=0).any():
         return (
             np.column_stack([points[:, 0], sample.labels]),
             np.column_stack([centers[:, 0], np.arange(len(centers))]),
-            [label(column_names(model)[0]) if is_as_given else "Coordinate", "Cluster"],
+            [label(column_names(model, sample)[0]) if is_as_given else "Coordinate", "Cluster"],
         )
     # The solver that scikit-learn would pick for tall data loses all digits far from the origin.
     pca = PCA(2, svd_solver="randomized", random_state=0).fit(points)

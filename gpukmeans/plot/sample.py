@@ -24,6 +24,7 @@ MOST_VALUES, FEWEST_ROWS = 4_000_000, 200
 @dataclass(frozen=True)
 class Sample:
     rows: Any  # as X holds them
+    columns: HostArray  # those of the model's space that the next two have
     points: HostArray  # for cosine, directions
     centers: HostArray
     labels: HostArray
@@ -54,13 +55,19 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
 
     rows, n_rows = _some_rows(X, sample_size)
     labels = np.asarray(model.predict(rows))
-    points = (model._encode(rows, centers.dtype) if is_mixed else as_matrix(rows)).astype(
-        np.float64
-    )
+    columns = np.arange(centers.shape[1])
+    if sparse.issparse(rows):
+        # A column of zeros adds nothing to a distance between rows, or to a principal component.
+        if rows.nnz and rows.shape[0] * rows.shape[1] > MOST_VALUES:
+            columns = np.unique(rows.indices)
+        points = rows[:, columns].toarray()
+    else:
+        points = model._encode(rows, centers.dtype) if is_mixed else as_matrix(rows)
+    points, centers = points.astype(np.float64), centers[:, columns].astype(np.float64)
     metric = minkowski(model._fitted_p) if is_mixed else getattr(model, "_metric", EUCLIDEAN)
     if metric.is_cosine:
         points = directions(np, points)
-    return Sample(rows, points, centers.astype(np.float64), labels, metric, n_rows)
+    return Sample(rows, columns, points, centers, labels, metric, n_rows)
 
 
 def _some_rows(X: Any, count: int) -> tuple[Any, int]:
@@ -71,12 +78,18 @@ def _some_rows(X: Any, count: int) -> tuple[Any, int]:
     if is_frame:
         return frame[chosen].to_native(), n_rows
     if sparse.issparse(X):
-        return X.tocsr()[chosen].toarray(), n_rows
+        return X.tocsr()[chosen], n_rows
     if isinstance(X, list | tuple):
         return [X[row] for row in chosen], n_rows
     return np.asanyarray(tensors.to_host(X[chosen])), n_rows
 
 
-def column_names(model: Any) -> list[str]:
-    unnamed = (f"column {index}" for index in range(model.n_features_in_))
-    return list(getattr(model, "feature_names_in_", unnamed))
+def column_names(model: Any, sample: Sample) -> list[str]:
+    if hasattr(model, "feature_names_in_"):
+        return list(model.feature_names_in_[sample.columns])
+    return [f"column {index}" for index in sample.columns]
+
+
+def count_columns(model: Any) -> int:
+    """Return how many the model uses."""
+    return len(getattr(model, "column_kinds_", ())) or int(model.n_features_in_)
