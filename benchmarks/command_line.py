@@ -5,6 +5,7 @@ Each is a fresh process that reads the file and writes it again with a column of
 """
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
+import gpukmeans
 from benchmarks.mixed import N_CLUSTERS, accuracy, generate
 from benchmarks.report import print_header, print_row
 
@@ -71,6 +73,7 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
+    compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as pip has for the others
     help_seconds = best_seconds(["-m", "gpukmeans", "--help"], repeats=5)
     with tempfile.TemporaryDirectory() as folder:
         ratio = race(Path(folder), options.rows, options.repeats)

@@ -18,7 +18,6 @@ import gpukmeans
 from gpukmeans import KMeans, MixedKMeans
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.cli import commands
 from gpukmeans.cli.main import CLI_MODULES, main
 from gpukmeans.estimators.saving import save
 from tests.checks import blobs, run_python
@@ -266,7 +265,7 @@ def test_one_failed_output_keeps_all_old_ones(shell, wine, monkeypatch):
     def fill_the_disk(model, path, labels):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(commands, "save", fill_the_disk)
+    monkeypatch.setattr("gpukmeans.estimators.saving.save", fill_the_disk)
     Path("out.csv").write_text("old")
     assert "No space left" in shell.error("fit wine.data -k 3 --labels out.csv --model model")
     assert sorted(map(str, Path().iterdir())) == ["out.csv", "wine.data"]
@@ -285,6 +284,11 @@ def test_check_needs_no_extra():
     blocked = f"import sys; sys.modules.update(dict.fromkeys({sorted(CLI_MODULES)}))"
     imports = "import gpukmeans.cli.main, gpukmeans.cli.check, gpukmeans.cli.demo; print('fine')"
     assert run_python("-c", f"{blocked}; {imports}") == "fine\n"
+
+
+def test_reading_and_preparing_do_not_wait_for_scikit_learn():
+    script = "import sys, gpukmeans.cli.commands; print(*sys.modules)"
+    assert not {"sklearn", "scipy", "numba"} & set(run_python("-c", script).split())
 
 
 def test_help_imports_nothing_heavy_and_a_missing_extra_gets_a_hint(shell, monkeypatch):

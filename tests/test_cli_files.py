@@ -188,6 +188,12 @@ def test_arrays_that_are_no_matrix_of_numbers(shell):
     assert "NaN at row 2, column 0" in shell.error("fit gap.npy -k 1")
 
 
+def test_an_accent_stays_with_its_letter_between_two_reads(shell, monkeypatch):
+    monkeypatch.setattr("gpukmeans.cli.files.text.DECODED_CHARACTERS", 1)
+    Path("in.csv").write_text("word,x\n" + "e\u0301,1.5\n\u00e9,1.25\nb,9.5\nb,9.25\n", "utf-8")
+    assert sorted(shell.json("fit in.csv -k 2")["profile"]["word"]) == ["b", "\u00e9"]
+
+
 def test_files_that_unpack_too_far(shell, monkeypatch):
     monkeypatch.setattr(limits, "FREE_BYTES", 1000)
     Path("bomb.gz").write_bytes(gzip.compress(b"0,0\n" * 500_000))

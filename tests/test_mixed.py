@@ -1,6 +1,7 @@
 """MixedKMeans: its distance, its fitted attributes and its limits."""
 
 import dataclasses
+import math
 import pickle
 import tracemalloc
 
@@ -21,7 +22,7 @@ from sklearn.utils import estimator_checks
 from gpukmeans import KMeans, MixedKMeans, VDMEncoder
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.data import encoding
+from gpukmeans.data import encoding, profiles, tallies
 from gpukmeans.data.columns import NominalColumn
 from gpukmeans.data.tallies import Crosstab
 
@@ -67,6 +68,25 @@ def test_penguins_with_their_gaps():
 def test_same_bits_on_every_machine():
     model = MixedKMeans(3, random_state=0).fit(load_penguins().drop(columns="species"))
     assert (model.cluster_sizes_.tolist(), model.inertia_) == ([123, 91, 130], 765.2566089737006)
+
+
+def test_same_bits_in_chunks_and_on_threads(monkeypatch):
+    table = shoppers()[0]
+    whole = fit(table, n_threads=1)
+    monkeypatch.setattr(encoding, "ENCODED_ROWS", 7)
+    monkeypatch.setattr(profiles, "FEWEST_THREADED_ROWS", 1)
+    chunked = fit(table, n_threads=2)
+    assert_same_bits(chunked, whole)
+    assert chunked.describe().equals(whole.describe())
+
+
+@pytest.mark.parametrize("n_values", [1023, 1024, tallies.SLICED_VALUES + 5])
+@pytest.mark.parametrize("exponents", [(0, 1), (-40, 40), (-1074, -1000), (-1074, 900)])
+def test_long_sums_are_exact(n_values, exponents):
+    rng = np.random.default_rng(0)
+    values = np.ldexp(rng.uniform(0.9, 1, n_values), rng.integers(*exponents, n_values))
+    for terms in (values, -values, np.r_[values, -values[:0:-1]]):
+        assert tallies.exact_sum(terms) == math.fsum(terms.tolist())
 
 
 def test_same_bits_on_every_backend(engine, monkeypatch):

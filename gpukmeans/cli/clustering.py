@@ -1,41 +1,30 @@
-"""Choosing the columns and the estimator that the options mean, and fitting it."""
+"""Choosing the estimator that the options mean, and fitting it."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.backends import selection
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source
-from gpukmeans.cli.messages import counted
+from gpukmeans.cli.preparing import Choice, Rows, power
 from gpukmeans.data import tallies
 from gpukmeans.data.columns import Column, NumericColumn
-from gpukmeans.data.kinds import survey
+from gpukmeans.data.kinds import Survey, survey
+from gpukmeans.data.preparation import Prepared
 from gpukmeans.data.profiles import Profiles
 from gpukmeans.data.tables import as_table
-from gpukmeans.data.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.estimators.choosing import KSelection, select_k
 from gpukmeans.estimators.kmeans import KMeans
-from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.estimators.mixed import MixedKMeans, check_survey
 
 # Restarts matter on small tables. Large ones start from a refined fit of a sample anyway.
 MOST_STARTS, ROWS_OF_ALL_STARTS = 10, 1_000_000
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What the user said about the columns."""
-
-    used: list[str]
-    categorical: list[str]
-    numeric: list[str]
-    left_out: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,53 +35,24 @@ class Fitted:
     profiles: Profiles
     selection: KSelection | None
     left_out: dict[Hashable, str] = field(default_factory=dict)
+    gaps: dict[Hashable, int] = field(default_factory=dict)
+
+    def write_report(self, title: str, path: Path) -> None:
+        from gpukmeans.plot.report import render_report
+
+        profile = self.profiles.as_columns(self.columns, self.model.cluster_sizes_)
+        page = render_report(self.model, self.X, profile, title=title, selection=self.selection)
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def check_options(options: Namespace) -> None:
-    """Refuse what no file could make right, before one is read."""
-    if options.p != 2 and options.metric != "minkowski":
-        raise ValueError("-p needs --metric minkowski.")
-    as_metric(options.metric, options.p, CLUSTERING_METRICS)
-    selection.select_backend(options.device, None, selection.Job(np.zeros((1, 1)), 1))
-    is_matrix = options.file.suffix.lower() == ".npy"
-    if options.categorical and (is_matrix or options.metric == "cosine"):
-        what = "A .npy matrix is" if is_matrix else "--metric cosine takes"
-        raise ValueError(f"{what} only numbers, so --categorical cannot apply.")
-    picks_columns = options.columns or options.ignore or options.truth is not None
-    if options.max_memory and (picks_columns or not is_matrix):
-        raise ValueError(
-            "--max-memory streams whole .npy matrices. Tables are held in memory, and so are the "
-            "columns that --columns, --ignore or --truth pick."
-        )
-    if options.max_memory and len(options.k) > 1:
-        raise ValueError("A range of k needs all rows in memory. Give --max-memory a single k.")
-
-
-def choose_columns(source: Source, options: Namespace, truth: str | None) -> Choice:
-    listed = set(source.find_all(options.columns, "--columns") or source.names)
-    left_out = {name: "not listed" for name in source.names if name not in listed}
-    left_out |= dict.fromkeys(source.find_all(options.ignore, "--ignore"), "ignored")
-    left_out |= {} if truth is None else {truth: "truth"}
-    used = [name for name in source.names if name not in left_out]
-    if not used:
-        raise ValueError("--columns, --ignore and --truth leave no column to cluster.")
-    numeric = [name for name in source.find_all(options.numeric, "--numeric") if name in used]
-    if options.categorical == ["all"] and "all" not in source.names:
-        return Choice(used, [name for name in used if name not in numeric], numeric, left_out)
-    categorical = source.find_all(options.categorical, "--categorical")
-    return Choice(used, [name for name in categorical if name in used], numeric, left_out)
-
-
-def cluster(source: Source, choice: Choice, options: Namespace) -> Fitted:
-    if (n_rows := len(source.rows)) < options.k[-1]:
-        raise ValueError(f"The file has {counted(n_rows, 'row')}, too few for -k {options.k[-1]}.")
+def cluster(source: Source, choice: Choice, rows: Rows | None, options: Namespace) -> Fitted:
     shared = {
-        "n_init": min(max(ROWS_OF_ALL_STARTS // n_rows, 1), MOST_STARTS),
+        "n_init": min(max(ROWS_OF_ALL_STARTS // len(source.rows), 1), MOST_STARTS),
         "random_state": options.seed,
         "device": options.device,
         "verbose": int(sys.stderr.isatty()),
     }
-    if source.is_matrix:
+    if rows is None:
         X = source.rows[:, list(map(int, choice.used))] if choice.left_out else source.rows
         model, tried = _fit_numbers(X, options, shared | {"n_init": "auto"})
         if choice.left_out:
@@ -100,10 +60,9 @@ def cluster(source: Source, choice: Choice, options: Namespace) -> Fitted:
         centers = model.cluster_centers_
         columns = list(map(NumericColumn, choice.used))
         return Fitted(model, X, columns, Profiles(centers, np.full(centers.shape, np.nan)), tried)
-    X = with_numbers(
-        source.table(choice.used), choice.categorical, options.decimal, source.delimiter
-    )
-    return (_by_cosine if options.metric == "cosine" else _mixed)(X, choice, options, shared)
+    if rows.prepared is None:
+        return _by_cosine(rows.table, choice, options, shared)
+    return _mixed(rows.table, rows.prepared, choice, options, shared)
 
 
 def complete_numbers(columns: Sequence[Column], values: Sequence[HostArray]) -> HostArray:
@@ -122,25 +81,40 @@ def complete_numbers(columns: Sequence[Column], values: Sequence[HostArray]) -> 
     return np.column_stack(values)
 
 
-def _mixed(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str, Any]) -> Fitted:
+def _mixed(
+    X: pa.Table, prepared: Prepared, choice: Choice, options: Namespace, shared: dict[str, Any]
+) -> Fitted:
+    found = prepared.found
+    check_survey(found, len(X))
     model = MixedKMeans(
         options.k[0],
-        p=as_metric(options.metric, options.p, CLUSTERING_METRICS).p,
+        p=power(options),
         categorical=choice.categorical,
         numeric=choice.numeric,
         standardize=not options.no_standardize,
         **shared,
     )
-    tried = model._select_k(X, options.k) if len(options.k) > 1 else None
+    tried = model._select_k(prepared, options.k) if len(options.k) > 1 else None
     if tried is not None:
         model.set_params(n_clusters=tried.best_k)
-    model.fit(X)
-    return Fitted(model, X, model._columns, model._profiles, tried, model.columns_left_out_)
+    model._fit_prepared(prepared)
+    return Fitted(model, X, found.columns, model._profiles, tried, found.left_out, _gaps(found))
+
+
+def _gaps(found: Survey) -> dict[Hashable, int]:
+    """Count those among numbers, which the fit filled in. Among categories a gap is one of them."""
+    counts = {
+        column.name: int(np.count_nonzero(np.isnan(values)))
+        for column, values in zip(found.columns, found.values, strict=True)
+        if column.kind != "nominal"
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
 def _by_cosine(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str, Any]) -> Fitted:
     """Standardizing would turn the directions, and a constant column is part of them."""
     found = survey(as_table(X), "auto", choice.numeric, None, screen=True)
+    found.warn()
     constants = [name for name, why in found.left_out.items() if why == "constant"]
     kept = [name for name in constants if pa.types.is_floating(X[name].type)]
     left_out = {name: why for name, why in found.left_out.items() if name not in kept}

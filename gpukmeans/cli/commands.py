@@ -1,53 +1,61 @@
-"""`gpukmeans fit` and `gpukmeans predict`, from the file to what is saved and printed."""
+"""`gpukmeans fit` and `gpukmeans predict`, from the file to what is saved and printed.
+
+Modules that need scikit-learn are imported once the reading is under way; see `background`.
+"""
 
 import importlib
 from argparse import Namespace
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.cli import outputs, printing, summary
-from gpukmeans.cli.clustering import Fitted, check_options, choose_columns, cluster
-from gpukmeans.cli.files.formats import read_file
-from gpukmeans.cli.files.source import find
-from gpukmeans.cli.prediction import assign, given_names, load_model
+from gpukmeans.cli import background, outputs, printing
+from gpukmeans.cli.files.formats import read_cells, table_in
+from gpukmeans.cli.files.source import Source
+from gpukmeans.cli.preparing import Choice, check_options, choose_columns, prepare
 from gpukmeans.cli.rewording import in_file_terms
 from gpukmeans.cli.status import status_line
-from gpukmeans.cli.truth import Truth
-from gpukmeans.estimators.saving import save
 
 
 def run(options: Namespace) -> None:
-    with status_line() as announce:
-        results = (_fit if options.command == "fit" else _predict)(options, announce)
+    with status_line() as announce, background.one_thread() as thread:
+        results = (_fit if options.command == "fit" else _predict)(options, announce, thread)
     printing.show(results, options.json)
 
 
-def _fit(options: Namespace, announce: Callable[[str], None]) -> dict[str, Any]:
+def _fit(options: Namespace, announce: Callable[[str], None], thread: Executor) -> dict[str, Any]:
     check_options(options)
     wanted = {"--labels": options.labels, "--model": options.model, "--report": options.report}
     outputs.check_paths(wanted, inputs=[options.file])
-    if options.report:
-        importlib.import_module("gpukmeans.plot")  # without its extra, fail before the work
 
     announce("Reading")
-    source = read_file(options)
-    outputs.check_room(options.labels, source)
-    truth_name = None if options.truth is None else find(options.truth, source.names, "--truth")
-    choice = choose_columns(source, options, truth_name)
+    reading = thread.submit(_read, options)
+    preparing = thread.submit(lambda: prepare(*reading.result(), options))
+    background.import_estimators()
+    from gpukmeans.cli import clustering, summary
+    from gpukmeans.cli.truth import Truth
+    from gpukmeans.estimators.saving import save
+
+    if options.report:
+        importlib.import_module("gpukmeans.plot")  # without its extra, fail before the fit
+    announce("Preparing (the first large fit on a machine also compiles the kernels)")
+    background.load_kernels_during(preparing, options.device)
+    source, choice = reading.result()
     with in_file_terms(source) as notes:
-        truth = None if truth_name is None else Truth.read(source, truth_name)
-        announce("Preparing (the first large fit on a machine also compiles the kernels)")
-        found = cluster(source, choice, options)
+        truth = None if choice.truth is None else Truth.read(source, choice.truth)
+        rows = preparing.result()
+        numbers = rows.numbers if rows else ()
+        writer = thread.submit(outputs.labels_writer, options.labels, source, numbers)
+        found = clustering.cluster(source, choice, rows, options)
         labels = found.model.labels_
         announce("Writing")
         outputs.write_all(
-            (options.labels, outputs.labels_writer(options.labels, source, labels)),
+            (options.labels, partial(writer.result(), labels)),
             (options.model, partial(save, found.model, labels=False)),
-            (options.report, partial(_write_report, found, f"Clusters of {options.file.name}")),
+            (options.report, partial(found.write_report, f"Clusters of {options.file.name}")),
         )
     results = summary.of_file(options.file, source) | summary.of_fit(found, choice)
     if truth is not None:
@@ -55,24 +63,29 @@ def _fit(options: Namespace, announce: Callable[[str], None]) -> dict[str, Any]:
     return results | {"notes": [*notes, *summary.notes_on_spellings(found)]}
 
 
-def _predict(options: Namespace, announce: Callable[[str], None]) -> dict[str, Any]:
-    outputs.check_paths({"--labels": options.labels}, inputs=[options.file, options.model])
-    model = load_model(options.model, options.device)
-    announce("Reading")
-    source = read_file(options, given_names(model))
+def _read(options: Namespace) -> tuple[Source, Choice]:
+    source = table_in(read_cells(options), options)
     outputs.check_room(options.labels, source)
+    return source, choose_columns(source, options)
+
+
+def _predict(
+    options: Namespace, announce: Callable[[str], None], thread: Executor
+) -> dict[str, Any]:
+    outputs.check_paths({"--labels": options.labels}, inputs=[options.file, options.model])
+    announce("Reading")
+    reading = thread.submit(read_cells, options)
+    background.import_estimators()
+    from gpukmeans.cli import prediction, summary
+
+    model = prediction.load_model(options.model, options.device)
+    source = table_in(reading.result(), options, prediction.given_names(model))
+    outputs.check_room(options.labels, source)
+    writer = thread.submit(outputs.labels_writer, options.labels, source)
     announce("Assigning")
     with in_file_terms(source) as notes:
-        labels = assign(model, source, options.decimal)
+        labels = prediction.assign(model, source, options.decimal)
     announce("Writing")
-    outputs.write_all((options.labels, outputs.labels_writer(options.labels, source, labels)))
+    outputs.write_all((options.labels, partial(writer.result(), labels)))
     sizes = np.bincount(labels, minlength=model._n_features_out)
     return summary.of_file(options.file, source) | summary.of_sizes(sizes) | {"notes": notes}
-
-
-def _write_report(found: Fitted, title: str, path: Path) -> None:
-    from gpukmeans.plot.report import render_report
-
-    profile = found.profiles.as_columns(found.columns, found.model.cluster_sizes_)
-    page = render_report(found.model, found.X, profile, title=title, selection=found.selection)
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")

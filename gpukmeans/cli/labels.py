@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,23 +23,38 @@ HARMLESS = r"^\s*([^-+=@\s]|[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$)"
 # Such a number loses nothing in a sheet's cell; 007 and long codes would.
 PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})$|^-?(0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,2})?$"
 
+Writer = Callable[[HostArray, Path], None]  # takes the labels
 
-def _labelled(source: Source, labels: HostArray) -> pa.Table:
+
+def _names(source: Source) -> list[str]:
     if source.is_matrix:
-        return pa.table({"cluster": labels})
+        return ["cluster"]
     spare = "cluster"
     while spare in source.names:
         spare = f"previous_{spare}"
-    names = [spare if name == "cluster" else name for name in source.names]
-    return pa.table([*source.rows.columns, labels], [*names, "cluster"])
+    return [*(spare if name == "cluster" else name for name in source.names), "cluster"]
 
 
-def _write_text(delimiter: str, source: Source, labels: HostArray, path: Path) -> None:
-    table = _labelled(source, labels)
-    columns = [each if _is_number(each) else _inert(_as_text(each)) for each in table.columns]
+def _columns(source: Source) -> list[pa.ChunkedArray]:
+    return [] if source.is_matrix else list(source.rows.columns)
+
+
+def _labelled(source: Source, labels: HostArray) -> pa.Table:
+    return pa.table([*_columns(source), labels], _names(source))
+
+
+def _text_writer(delimiter: str, source: Source, numbers: Collection[str]) -> Writer:
+    columns = [
+        column if name in numbers or _is_number(column) else _inert(_as_text(column))
+        for name, column in zip(source.names, _columns(source), strict=False)
+    ]
+    names = _inert(pa.chunked_array([_names(source)])).to_pylist()
+    return lambda labels, path: _write_text(pa.table([*columns, labels], names), delimiter, path)
+
+
+def _write_text(table: pa.Table, delimiter: str, path: Path) -> None:
     header = io.StringIO()
-    names = _inert(pa.chunked_array([table.column_names])).to_pylist()
-    csv.writer(header, delimiter=delimiter).writerow(names)
+    csv.writer(header, delimiter=delimiter).writerow(table.column_names)
 
     def write(quoting: str) -> None:
         style = pyarrow.csv.WriteOptions(
@@ -47,7 +62,7 @@ def _write_text(delimiter: str, source: Source, labels: HostArray, path: Path) -
         )
         with path.open("wb") as file:
             file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-            pyarrow.csv.write_csv(pa.table(columns, table.column_names), file, style)
+            pyarrow.csv.write_csv(table, file, style)
 
     try:
         write("none")
@@ -78,7 +93,7 @@ def _write_parquet(source: Source, labels: HostArray, path: Path) -> None:
         write_table(_labelled(source, labels), file)
 
 
-def _write_array(source: Source, labels: HostArray, path: Path) -> None:
+def _write_array(labels: HostArray, path: Path) -> None:
     with path.open("wb") as file:
         np.save(file, labels)
 
@@ -97,6 +112,8 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before formulas, which spreadsheets then show as text."""
+    if (pc.min(column).as_py() or "")[:1] > max(FORMULA_STARTS).decode():  # as in a column of words
+        return column
     starts = pc.binary_slice(column.cast(pa.binary()), 0, 1)
     suspects = column.filter(pc.is_in(starts, pa.array(FORMULA_STARTS)))
     formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, HARMLESS)))
@@ -115,10 +132,11 @@ def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
     ]
 
 
-WRITERS: dict[str, Callable[[Source, HostArray, Path], None]] = {
-    **dict.fromkeys(["", ".csv", ".txt"], partial(_write_text, ",")),
-    ".tsv": partial(_write_text, "\t"),
-    ".xlsx": _write_workbook,
-    ".parquet": _write_parquet,
-    ".npy": _write_array,
+# Each does at once what it can do without the labels. It is told which columns hold only numbers.
+WRITERS: dict[str, Callable[[Source, Collection[str]], Writer]] = {
+    **dict.fromkeys(["", ".csv", ".txt"], partial(_text_writer, ",")),
+    ".tsv": partial(_text_writer, "\t"),
+    ".xlsx": lambda source, numbers: partial(_write_workbook, source),
+    ".parquet": lambda source, numbers: partial(_write_parquet, source),
+    ".npy": lambda source, numbers: _write_array,
 }

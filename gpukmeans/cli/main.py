@@ -1,5 +1,6 @@
 """The `gpukmeans` command: it picks the subcommand, and turns failures into a line."""
 
+import atexit
 import gc
 import io
 import os
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
+        if arguments is None:  # the process is ours, and its exit would wait for the reading
+            os._exit(INTERRUPTED)
         return INTERRUPTED
     except BrokenPipeError:  # as after `| head`; Python would flush once more on its way out
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -51,7 +54,14 @@ def _run(options: Namespace) -> int:
 
         return demo()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(_skip_last_collection)
     from gpukmeans.cli import commands
 
     commands.run(options)
     return 0
+
+
+def _skip_last_collection() -> None:
+    """It takes half a second and frees nothing that the exit would not."""
+    if "triton" not in sys.modules:  # its bindings would report their objects as leaks
+        gc.freeze()

@@ -1,14 +1,12 @@
 """Checking where results may go, and writing them so that a failure loses nothing."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
-from gpukmeans.cli.labels import SHEET_SHAPE, WRITERS
+from gpukmeans.cli.labels import SHEET_SHAPE, WRITERS, Writer
 from gpukmeans.data.atomic import replacing
 
 
@@ -40,8 +38,8 @@ def check_room(labels: Path | None, source: Source) -> None:
         raise ValueError(f"The table is too large for a sheet of {labels}. Use .csv or .parquet.")
 
 
-def labels_writer(path: Path | None, source: Source, labels: HostArray) -> Callable[[Path], None]:
-    return partial(WRITERS[path.suffix.lower() if path else ""], source, labels)
+def labels_writer(path: Path | None, source: Source, numbers: Collection[str] = ()) -> Writer:
+    return WRITERS[path.suffix.lower()](source, numbers) if path else lambda labels, path: None
 
 
 def write_all(*outputs: tuple[Path | None, Callable[[Path], None]]) -> None:

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.cli.clustering import Choice, Fitted
+from gpukmeans.cli.clustering import Fitted
 from gpukmeans.cli.files.source import Source
+from gpukmeans.cli.preparing import Choice
 from gpukmeans.data.columns import NominalColumn
-from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.mixed import MixedKMeans
 
 
@@ -35,7 +33,7 @@ def of_fit(found: Fitted, choice: Choice) -> dict[str, Any]:
     results = of_sizes(model.cluster_sizes_) | {
         "columns": {column.name: column.kind for column in found.columns},
         "left_out": {**choice.left_out, **{str(name): why for name, why in found.left_out.items()}},
-        "gaps": _count_gaps(found) if isinstance(model, MixedKMeans) else {},
+        "gaps": found.gaps,
         "standardized": isinstance(model, MixedKMeans) and model.standardize,
         "inertia": model.inertia_,
         "iterations": model.n_iter_,
@@ -67,14 +65,6 @@ def notes_on_spellings(found: Fitted) -> Iterator[str]:
             if twin != text:
                 yield f"Column {column.name!r} holds both {twin!r} and {text!r}, as two categories."
                 break
-
-
-def _count_gaps(found: Fitted) -> dict[Any, int]:
-    """Those among numbers, which the fit filled in. Among categories a gap is one of them."""
-    table = as_table(found.X)
-    numeric = [column for column in found.columns if not isinstance(column, NominalColumn)]
-    counts = {column.name: int(np.isnan(column.read(table)).sum()) for column in numeric}
-    return {name: count for name, count in counts.items() if count}
 
 
 def _plain(value: Any) -> Any:

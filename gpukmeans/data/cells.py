@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import compress, count, starmap
+from itertools import chain, compress, count, starmap
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -46,9 +46,9 @@ class Coded:
     values: list[Any]  # some may be in no row
     declared: Literal["nominal", "ordered"] | None = None  # by a categorical dtype
 
-    def spread(self, entries: Iterable[Any], missing: float, dtype: type) -> HostArray:
+    def spread(self, entries: Iterable[Any], missing: float, dtype: Any) -> HostArray:
         """Give each row the entry of its value."""
-        return np.append(np.fromiter(entries, dtype, len(self.values)), missing).take(self.codes)
+        return np.fromiter(chain(entries, [missing]), dtype, len(self.values) + 1)[self.codes]
 
     def keep(self, is_kept: HostArray) -> "Coded":
         """Turn all other values into missing ones."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import cells, times
-from gpukmeans.data.cells import MISSING, Category, Coded, Numbers
+from gpukmeans.data.cells import Category, Coded, Numbers
 from gpukmeans.data.strays import first_stray
 from gpukmeans.data.tables import Table
 
@@ -70,7 +70,7 @@ class NominalColumn:
         seen = [cells.to_category(coded.values[index]) for index in np.flatnonzero(counts)]
         # Where 1 and "1" both occur they are one category, whichever comes first.
         distinct = {str(value): value for value in sorted(seen, key=_sort_key)}
-        has_gaps = bool((coded.codes[rows] == MISSING).any())
+        has_gaps = bool(counts.sum() < len(coded.codes[rows]))
         return cls(name, (*distinct.values(), *[None] * has_gaps))
 
     def read(self, table: Table) -> HostArray:
@@ -79,7 +79,8 @@ class NominalColumn:
     def indices(self, coded: Coded) -> HostArray:
         unseen = len(self.categories)
         missing = unseen - 1 if self.categories[-1] is None else unseen
-        return coded.spread(_find(coded.values, self.categories, unseen), missing, np.intp)
+        indices = _find(coded.values, self.categories, unseen)
+        return coded.spread(indices, missing, np.min_scalar_type(unseen))
 
     def decode(self, index: float) -> Category:
         return None if math.isnan(index) else self.categories[int(index)]

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends import threads
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import cells, tallies
 from gpukmeans.data.cells import Category
@@ -20,7 +20,7 @@ from gpukmeans.data.tallies import Crosstab
 MOST_COORDINATES = 32  # for one nominal column, however many categories or clusters there are
 # In standard deviations. It fits float32, and at this distance centers can still be told apart.
 FARTHEST = 1e12
-CACHED_VALUES = 1 << 17
+ENCODED_ROWS = 1 << 14  # at a time: each column passes over them, so they should stay in the cache
 ROUNDING_NOISE = 1e-14  # in a difference of probabilities
 
 
@@ -40,8 +40,8 @@ class Scale:
         if not standardize:
             return cls(mean)
         small, exponent = tallies.normalized(values)
-        deviations = small - math.ldexp(mean, -exponent)
-        variance = tallies.weighted_mean(deviations * deviations, weights)
+        small -= math.ldexp(mean, -exponent)
+        variance = tallies.weighted_mean(np.square(small, out=small), weights)
         # No distance depends on the offset. The mean would do, but for a fill value, which drags
         # it so far off that the other rows round to one number.
         median = float(np.partition(values, len(values) // 2)[len(values) // 2]) + 0.0
@@ -63,17 +63,24 @@ def spans(encoders: Sequence[Encoder]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
-def encode(encoders: Sequence[Encoder], columns: Sequence[HostArray], dtype: Any) -> HostArray:
+def encode(
+    encoders: Sequence[Encoder], columns: Sequence[HostArray], dtype: Any, n_threads: int = 1
+) -> HostArray:
     places = spans(encoders)
     matrix = np.empty((len(columns[0]), places[-1].stop), dtype)
-    encoders = [each if isinstance(each, Scale) else each.astype(dtype) for each in encoders]
-    # Each column passes over all of a chunk, which should therefore stay in the cache.
-    for chunk in row_chunks(len(matrix), min(matrix.shape[1], 256), CACHED_VALUES):
+    encoders = [
+        each if isinstance(each, Scale) else _whole_rows(each.astype(dtype, "C"))
+        for each in encoders
+    ]
+
+    def fill(start: int, stop: int) -> None:
         for encoder, values, place in zip(encoders, columns, places, strict=True):
             if isinstance(encoder, Scale):
-                matrix[chunk, place.start] = encoder.apply(values[chunk])
+                matrix[start:stop, place.start] = encoder.apply(values[start:stop])
             else:
-                matrix[chunk, place] = encoder.take(values[chunk], axis=0)
+                _whole_rows(matrix[start:stop, place])[:] = encoder.take(values[start:stop])
+
+    threads.spread(fill, len(matrix), ENCODED_ROWS, n_threads)
     return matrix
 
 
@@ -134,6 +141,11 @@ def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, 
         if isinstance(value, float):
             raise ValueError(f"{name} must hold classes, but {value} looks continuous.")
     return column.categories, column.indices(coded)
+
+
+def _whole_rows(matrix: HostArray) -> HostArray:
+    """View each row as one item, which NumPy copies at once and not number by number."""
+    return matrix.view(f"V{matrix.shape[1] * matrix.itemsize}")[:, 0]
 
 
 def _smoothed(sums: HostArray, totals: HostArray, smoothing: float) -> HostArray:

@@ -47,6 +47,17 @@ class Survey:
     columns: list[Column] = field(default_factory=list)
     values: list[HostArray] = field(default_factory=list)
     left_out: dict[Hashable, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+    def doubt(
+        self, name: Hashable, what: str, remedy: str = "List it in `numeric` or `categorical`"
+    ) -> None:
+        self.doubts.append(f"Column {name!r} {what}. {remedy}.")
+
+    def warn(self) -> None:
+        """Apart from the reading, which may happen on a thread where warnings go astray."""
+        for doubt in self.doubts:
+            warnings.warn(doubt, stacklevel=_first_frame_outside())
 
 
 def survey(
@@ -80,9 +91,9 @@ def survey(
             gaps = strays.gap_words(found) if isinstance(found, Coded) else ()
             found = require_numbers(name, found, gaps)
         else:
-            found = _infer(name, table.read(name))
+            found = _infer(name, table.read(name), result)
             if screen:
-                found, reason = _screen(table, name, found, rows)
+                found, reason = _screen(table, name, found, rows, result)
                 if reason:
                     result.left_out[name] = reason
                     continue
@@ -96,11 +107,11 @@ def survey(
 
 
 def are_whole(values: HostArray) -> bool:
-    """NaN does not count against it."""
-    return not (np.floor(values) < values).any()
+    """NaN does not count against it. The first values mostly settle it."""
+    return not any((np.floor(part) < part).any() for part in (values[:64], values))
 
 
-def _infer(name: Hashable, found: Numbers | Coded) -> Numbers | Coded:
+def _infer(name: Hashable, found: Numbers | Coded, result: Survey) -> Numbers | Coded:
     if isinstance(found, Numbers):
         return require_numbers(name, found)
     if found.declared or (found.values and all(map(_is_no_number, found.values))):
@@ -108,16 +119,16 @@ def _infer(name: Hashable, found: Numbers | Coded) -> Numbers | Coded:
     if numbers := cells.to_numbers(found):
         return require_numbers(name, numbers)
     if (words := strays.gap_words(found)) and (numbers := cells.to_numbers(found, words)):
-        _warn(name, f"is read as numbers or times, with {list(words)} as missing")
+        result.doubt(name, f"is read as numbers or times, with {list(words)} as missing")
         return require_numbers(name, numbers)
     if strays.looks_numeric(found):
         doubt = f"is not read as numbers or times, since it holds {strays.first_stray(found)}"
-        _warn(name, doubt, "Write plain numbers or ISO 8601, or list it in `categorical`")
+        result.doubt(name, doubt, "Write plain numbers or ISO 8601, or list it in `categorical`")
     return found
 
 
 def _screen(
-    table: Table, name: Hashable, found: Numbers | Coded, rows: HostArray | slice
+    table: Table, name: Hashable, found: Numbers | Coded, rows: HostArray | slice, result: Survey
 ) -> tuple[Numbers | Coded, str | None]:
     """Return the cells as they are to be used, and the reason if they only tell rows apart."""
     is_named_as_id = ID_NAME.fullmatch(str(name)) is not None
@@ -130,7 +141,7 @@ def _screen(
     coded = table.read_coded(name)
     reason = _why_arbitrary(coded, rows, is_named_as_id)
     if reason is None and np.count_nonzero(coded.counts(rows)) > 1:
-        _warn(name, "is named like a code, so its numbers are read as categories")
+        result.doubt(name, "is named like a code, so its numbers are read as categories")
     return coded, reason
 
 
@@ -190,12 +201,6 @@ def _are_serial_numbers(values: HostArray) -> bool:
 def _is_no_number(value: Any) -> bool:
     """These would pass among numbers, but make no numeric column on their own."""
     return isinstance(value, bool | np.bool_) or value in cells.GAP_TEXT
-
-
-def _warn(
-    name: Hashable, doubt: str, remedy: str = "List it in `numeric` or `categorical`"
-) -> None:
-    warnings.warn(f"Column {name!r} {doubt}. {remedy}.", stacklevel=_first_frame_outside())
 
 
 def _first_frame_outside() -> int:

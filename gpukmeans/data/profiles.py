@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpukmeans.backends import threads
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import tallies
 from gpukmeans.data.columns import Column, NominalColumn
 from gpukmeans.data.kinds import Survey
 from gpukmeans.data.tallies import Crosstab
+
+FEWEST_THREADED_ROWS = 20_000  # for each cluster
 
 
 @dataclass(frozen=True)
@@ -28,20 +31,28 @@ class Profiles:
         sizes: HostArray,
         weights: HostArray | None,
         center_of: Callable[[HostArray, HostArray | None], float],
+        n_threads: int = 1,
     ) -> Self:
         """Work from the original values, so that neither filled gaps nor rounding show."""
         centers, shares = np.full((2, len(sizes), len(found.columns)), np.nan)
         narrow_labels = labels.astype(np.min_scalar_type(len(sizes)))  # these sort in linear time
         members = np.split(np.argsort(narrow_labels, kind="stable"), sizes.cumsum()[:-1])
-        for index, (column, values) in enumerate(zip(found.columns, found.values, strict=True)):
-            if isinstance(column, NominalColumn):
-                pairs = Crosstab.of(labels, values, weights)
-                centers[:, index], shares[:, index] = pairs.commonest(len(sizes))
-                continue
-            for cluster, rows in enumerate(members):
-                known = tallies.present(values[rows], None if weights is None else weights[rows])
-                if len(known[0]):
-                    centers[cluster, index] = center_of(*known)
+
+        def profile(start: int, stop: int) -> None:
+            for index, values in enumerate(found.values[start:stop], start):
+                if isinstance(found.columns[index], NominalColumn):
+                    pairs = Crosstab.of(labels, values, weights)
+                    centers[:, index], shares[:, index] = pairs.commonest(len(sizes))
+                    continue
+                for cluster, rows in enumerate(members):
+                    own_weights = None if weights is None else weights[rows]
+                    known = tallies.present(values.take(rows), own_weights)
+                    if len(known[0]):
+                        centers[cluster, index] = center_of(*known)
+
+        # On short stretches of rows, threads would only wait for each other in Python.
+        is_long = len(labels) >= FEWEST_THREADED_ROWS * len(sizes)
+        threads.spread(profile, len(found.columns), 1, n_threads if is_long else 1)
         return cls(centers, shares)
 
     def as_array(self, columns: Sequence[Column], names: Sequence[Hashable]) -> HostArray:

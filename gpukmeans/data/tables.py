@@ -9,7 +9,6 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from sklearn.utils import check_array
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import cells, tensors, times
@@ -90,6 +89,9 @@ def as_table(X: Any) -> Table:
         raise ValueError("X has masked cells. Fill them with NaN or None first.")
     if isinstance(X, list | tuple):
         X = _from_rows(X)
+    # Late, since the command line reads its table while scikit-learn is still being imported.
+    from sklearn.utils import check_array
+
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return Table(dict(enumerate(array.T)), len(array), has_names=False)
 

@@ -1,16 +1,18 @@
 """Sums over a table's rows that come out the same on every machine and in any row order."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from gpukmeans.backends import limbs
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.protocol import HostArray
 
-FEWEST_FOR_LIMBS = 4096  # values; `fsum` is faster on fewer, and gives the same
+FEWEST_TO_SLICE = 512  # values; `fsum` alone is faster on fewer, and gives the same
+SLICED_VALUES = 1 << 17  # at a time, so that they stay in the cache
 
 
 def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
@@ -22,21 +24,24 @@ def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
 
 
 def exact_sum(values: HostArray) -> float:
-    if len(values) < FEWEST_FOR_LIMBS:
+    """Return the sum, rounded once. Magnitudes must be below 1e300."""
+    if len(values) < FEWEST_TO_SLICE:
         return math.fsum(values.tolist())
-    total = ArrayBackend().total
-    return float(total(np.maximum(values, 0.0)) - total(np.maximum(-values, 0.0)))
+    chunks = row_chunks(len(values), 1, SLICED_VALUES)
+    return math.fsum(total for chunk in chunks for total in _slice_sums(values[chunk]))
 
 
 def normalized(values: HostArray) -> tuple[HostArray, int]:
     """Divide by the power of two, also returned, after which no sum or square can overflow."""
-    exponent = math.frexp(float(np.abs(values).max()))[1]
+    exponent = math.frexp(_largest(values))[1]
     return np.ldexp(values, np.int32(-exponent)), exponent
 
 
 def present(values: HostArray, weights: HostArray | None) -> tuple[HostArray, HostArray | None]:
     """Drop the rows that are missing or weigh nothing."""
     counts = ~np.isnan(values) if weights is None else ~np.isnan(values) & (weights > 0)
+    if counts.all():
+        return values, weights
     return values[counts], None if weights is None else weights[counts]
 
 
@@ -54,9 +59,10 @@ class Crosstab:
     @classmethod
     def of(cls, first: HostArray, second: HostArray, weights: HostArray | None) -> Self:
         width = int(second.max()) + 1
-        cells = first.astype(np.int64, copy=False) * width + second
-        if cells.max() < len(cells):  # then counting needs no sort
-            pairs = np.arange(cells.max() + 1)
+        cells = np.multiply(first, width, dtype=np.int64)
+        cells += second
+        if (last := cells.max()) < len(cells):  # then counting needs no sort
+            pairs = np.arange(last + 1)
         else:
             pairs, cells = np.unique(cells, return_inverse=True)
         totals = _totals(cells, len(pairs), weights)
@@ -96,6 +102,22 @@ class Crosstab:
     def _add_up(self, terms: HostArray, count: int) -> HostArray:
         """`bincount` adds one term after another, and the order of the pairs is fixed."""
         return np.bincount(self.first, terms, minlength=count)
+
+
+def _largest(values: HostArray) -> float:
+    return max(float(values.max()), -float(values.min()))
+
+
+def _slice_sums(values: HostArray) -> Iterator[float]:
+    """Cut off the values' leading bits, few enough that they add up exactly; and so on."""
+    rest, leading = values.astype(np.float64), np.empty(len(values))
+    while largest := _largest(rest):
+        # Adding it rounds each value to a grid on which no partial sum needs over 53 bits.
+        anchor = math.ldexp(2.0, math.frexp(largest)[1] + len(values).bit_length())
+        np.add(rest, anchor, out=leading)
+        leading -= anchor
+        rest -= leading
+        yield float(leading.sum())
 
 
 def _totals(cells: HostArray, n_cells: int, weights: HostArray | None) -> HostArray:

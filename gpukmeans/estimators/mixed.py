@@ -11,10 +11,12 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.backends.protocol import HostArray
+from gpukmeans.backends.selection import default_threads, usable_cores
 from gpukmeans.data import encoding, tallies
 from gpukmeans.data.columns import NominalColumn
-from gpukmeans.data.encoding import Encoder, Scale, encode
+from gpukmeans.data.encoding import Encoder, Scale
 from gpukmeans.data.kinds import Survey, survey
+from gpukmeans.data.preparation import Prepared
 from gpukmeans.data.profiles import Profiles
 from gpukmeans.data.tables import Table, as_table, write_frame
 from gpukmeans.data.tallies import Crosstab
@@ -140,25 +142,11 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         weights = as_weights(sample_weight, table.n_rows)
         class_column = classes if np.isscalar(classes) else None
         groups = None if classes is None else _groups(table, classes, class_column)
-        found = self._survey(table, weights, class_column)
-
-        encoders, starts = self._learn_distance(found, groups, weights)
-        model = self._kmeans(**starts)
-        model.fit(encode(encoders, found.values, self._dtype), sample_weight=weights)
-        profiles = Profiles.of(found, model.labels_, model.cluster_sizes_, weights, self._center_of)
-
-        self._remember(table, found.columns, encoders)
-        self._library, self._profiles = table.library, profiles
-        self._encoded_centers, self._fitted_p = model.cluster_centers_, self.p
-        self.columns_left_out_ = found.left_out
-        self.labels_ = model.labels_
-        self.inertia_ = model.inertia_
-        self.n_iter_ = model.n_iter_
-        self.converged_ = model.converged_
-        self.cluster_sizes_ = model.cluster_sizes_
-        self.history_ = model.history_
-        self.device_ = model.device_
-        return self
+        found = survey(
+            table, self.categorical, self.numeric, weights, screen=True, classes=class_column
+        )
+        check_survey(found, table.n_rows)
+        return self._fit_prepared(Prepared(table, found, weights, self.p, self.standardize), groups)
 
     def fit_predict(
         self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
@@ -213,9 +201,36 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return len(self._encoded_centers)
 
     @property
-    def _dtype(self) -> type:
-        """Standardized numbers lose nothing of note in float32, which halves the memory."""
-        return np.float32 if self.standardize else np.float64
+    def _n_threads(self) -> int:
+        return min(self.n_threads or default_threads(), usable_cores())
+
+    def _fit_prepared(self, prepared: Prepared, groups: HostArray | None = None) -> Self:
+        found, weights = prepared.found, prepared.weights
+        if any(isinstance(column, NominalColumn) for column in found.columns):
+            encoders, starts = self._learn_distance(prepared, groups)
+            matrix = prepared.encoded(encoders, self._n_threads)
+        else:
+            encoders, starts = prepared.encoders, {"n_init": self.n_init}
+            matrix = prepared.one_hot(self._n_threads)
+        model = self._kmeans(**starts).fit(matrix, sample_weight=weights)
+        del matrix
+        n_threads = self._n_threads if self.p == 2 else 1  # other centers take fits of their own
+        profiles = Profiles.of(
+            found, model.labels_, model.cluster_sizes_, weights, self._center_of, n_threads
+        )
+
+        self._remember(prepared.table, found.columns, encoders)
+        self._library, self._profiles = prepared.table.library, profiles
+        self._encoded_centers, self._fitted_p = model.cluster_centers_, self.p
+        self.columns_left_out_ = found.left_out
+        self.labels_ = model.labels_
+        self.inertia_ = model.inertia_
+        self.n_iter_ = model.n_iter_
+        self.converged_ = model.converged_
+        self.cluster_sizes_ = model.cluster_sizes_
+        self.history_ = model.history_
+        self.device_ = model.device_
+        return self
 
     def _kmeans(self, p: float | None = None, **changes: Any) -> KMeans:
         p = self.p if p is None else p
@@ -230,60 +245,39 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         model.cluster_centers_, model.device_ = self._encoded_centers, self.device_
         return model, self._encode(X, self._encoded_centers.dtype)
 
-    def _survey(self, table: Table, weights: HostArray | None, classes: Hashable) -> Survey:
-        found = survey(table, self.categorical, self.numeric, weights, screen=True, classes=classes)
-        if not found.columns:
-            raise ValueError(
-                f"X has no usable column (n_samples={table.n_rows}). Left out: {found.left_out}. "
-                "To keep an identifier, list it in `numeric` or `categorical`."
-            )
-        return found
-
-    def _select_k(self, X: Any, ks: Iterable[int]) -> KSelection:
+    def _select_k(self, prepared: Prepared, ks: Iterable[int]) -> KSelection:
         """Compare first fits: they share one distance, whereas each k learns its own VDM."""
-        found = self._survey(as_table(X), None, None)
-        matrix = encode(self._one_hot_encoders(found, None), found.values, self._dtype)
         parameters = self._kmeans(n_init=self.n_init).get_params()
         del parameters["n_clusters"]
-        return select_k(matrix, ks, **parameters)
-
-    def _one_hot_encoders(self, found: Survey, weights: HostArray | None) -> list[Encoder]:
-        return [
-            encoding.one_hot_table(column, self.p)
-            if isinstance(column, NominalColumn)
-            else Scale.of(values, weights, self.standardize)
-            for column, values in zip(found.columns, found.values, strict=True)
-        ]
+        return select_k(prepared.one_hot(self._n_threads), ks, **parameters)
 
     def _learn_distance(
-        self, found: Survey, groups: HostArray | None, weights: HostArray | None
+        self, prepared: Prepared, groups: HostArray | None
     ) -> tuple[list[Encoder], dict[str, Any]]:
         """Return each column's encoder, and the parameters that start k-means under them."""
-        encoders = self._one_hot_encoders(found, weights)
-        restarts = {"n_init": self.n_init}
-        if all(isinstance(encoder, Scale) for encoder in encoders):
-            return encoders, restarts
         if groups is not None:
-            return self._with_vdm(encoders, found, groups, weights)[0], restarts
+            return self._with_vdm(prepared, groups)[0], {"n_init": self.n_init}
 
         # Restarts compete here, since inertias under different VDM tables are not comparable.
         # Should rows be too few for the clusters, the last run will warn, and once is enough.
-        first = self._kmeans(empty_cluster="keep", **restarts)
-        first.fit(encode(encoders, found.values, self._dtype), sample_weight=weights)
-        vdm, pairs = self._with_vdm(encoders, found, first.labels_, weights)
+        first = self._kmeans(empty_cluster="keep", n_init=self.n_init)
+        first.fit(prepared.one_hot(self._n_threads), sample_weight=prepared.weights)
+        vdm, pairs = self._with_vdm(prepared, first.labels_)
+        spans = encoding.spans(prepared.encoders)
         centers = [
             first.cluster_centers_[:, span]
             if isinstance(encoder, Scale)
             else pairs[index].transposed().means(encoder, self.n_clusters)
-            for index, (encoder, span) in enumerate(zip(vdm, encoding.spans(encoders), strict=True))
+            for index, (encoder, span) in enumerate(zip(vdm, spans, strict=True))
         ]
         return vdm, {"init": np.hstack(centers)}
 
     def _with_vdm(
-        self, encoders: list[Encoder], found: Survey, groups: HostArray, weights: HostArray | None
+        self, prepared: Prepared, groups: HostArray
     ) -> tuple[list[Encoder], dict[int, Crosstab]]:
         """Give the nominal columns VDM tables, and return the counts behind these too."""
-        encoders, pairs = encoders.copy(), {}
+        found, weights = prepared.found, prepared.weights
+        encoders, pairs = prepared.encoders.copy(), {}
         n_groups = int(groups.max()) + 1
         smoothing = encoding.smoothing_weight(self.smoothing, weights)
         for index, column in enumerate(found.columns):
@@ -301,6 +295,15 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu", verbose=0)
         model.fit(small[:, None], sample_weight=weights)
         return ldexp(model.cluster_centers_[0, 0], exponent)
+
+
+def check_survey(found: Survey, n_rows: int) -> None:
+    found.warn()
+    if not found.columns:
+        raise ValueError(
+            f"X has no usable column (n_samples={n_rows}). Left out: {found.left_out}. "
+            "To keep an identifier, list it in `numeric` or `categorical`."
+        )
 
 
 def _groups(table: Table, classes: Any, class_column: Hashable) -> HostArray:

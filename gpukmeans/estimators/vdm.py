@@ -69,6 +69,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         classes, groups = read_classes(y, "y", table.n_rows)
         weights = as_weights(sample_weight, table.n_rows)
         found = survey(table, self.categorical, self.numeric, weights, screen=False)
+        found.warn()
         is_auto = isinstance(self.categorical, str) and self.categorical == "auto"
         if is_auto and not any(isinstance(column, NominalColumn) for column in found.columns):
             outcome = "nothing is encoded"

@@ -18,29 +18,34 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 UNREAD = (".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".pkl")
 
 
-def read_file(options: Namespace, known_names: Sequence[str] = ()) -> Source:
-    reading = Reading(
-        options.header,
-        options.skip_rows,
-        options.delimiter,
-        options.encoding,
-        options.sheet,
-        known_names,
-    )
+def read_cells(options: Namespace) -> Source:
+    """Do the long part of the reading. `table_in` does the rest, which a model may help with."""
+    reading = _reading(options)
     path, suffix = options.file, options.file.suffix.lower()
     if suffix in UNREAD:
         raise ValueError(f"{suffix} files are not read. Give CSV, TSV, Excel, Parquet or .npy.")
     if reading.sheet is not None and suffix not in WORKBOOKS:
         raise ValueError(f"--sheet is for workbooks, and {path} is none.")
     if suffix not in (".npy", *PARQUET):
-        read_grid = read_workbook if suffix in WORKBOOKS else read_text
-        return find_table(read_grid(path, reading), reading)
+        return (read_workbook if suffix in WORKBOOKS else read_text)(path, reading)
     if reading.skip_rows or reading.delimiter or reading.header is not None:
         raise ValueError("--header, --skip-rows and --delimiter are for text and workbooks.")
     source = _read_matrix(path) if suffix == ".npy" else _read_parquet(path)
     if 0 in source.rows.shape:
         raise ValueError(f"{path} is empty.")
     return source
+
+
+def table_in(cells: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
+    """A first row that holds some of `known_names` is a header."""
+    is_grid = cells.row_numbers is not None
+    return find_table(cells, _reading(options), known_names) if is_grid else cells
+
+
+def _reading(options: Namespace) -> Reading:
+    return Reading(
+        options.header, options.skip_rows, options.delimiter, options.encoding, options.sheet
+    )
 
 
 def _read_matrix(path: Path) -> Source:

@@ -20,7 +20,7 @@ TOTAL = re.compile(r"((grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
 YEARS = range(1900, 2101)
 
 
-def find_table(grid: Source, reading: Reading) -> Source:
+def find_table(grid: Source, reading: Reading, known_names: Sequence[str]) -> Source:
     """Whatever is not a row of the table is named in `skipped`."""
     is_empty = _rows_like(grid.rows, [""] * len(grid.names))
     if is_empty.all():
@@ -34,7 +34,7 @@ def find_table(grid: Source, reading: Reading) -> Source:
     first, numeric = _row(grid, 0), list(map(int, numeric_samples(grid.rows[1:])))
     has_header = reading.header
     if has_header is None:
-        has_header = _starts_with_header(grid, numeric, reading.known_names)
+        has_header = _starts_with_header(grid, numeric, known_names)
     if not has_header:
         return grid
     body = _keep(grid, slice(1, None))
@@ -154,7 +154,8 @@ def _count(grid: Source, place: int, cell: str) -> int:
 def _rows_like(table: pa.Table, cells: Sequence[str]) -> HostArray:
     is_like = np.ones(len(table), np.bool_)
     for column, cell in zip(table.columns, cells, strict=True):
-        is_like &= pc.equal(pc.utf8_trim_whitespace(column), cell).to_numpy()
+        rest = column if is_like.all() else column.filter(is_like)
+        is_like[is_like.copy()] = pc.equal(pc.utf8_trim_whitespace(rest), cell).to_numpy()
         if not is_like.any():
             break
     return is_like

@@ -94,6 +94,6 @@ def _as_floats(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Arrow parses far faster than Python. Long codes stay text, as floats would merge them."""
     with suppress(pa.ArrowInvalid):
         numbers = column.cast(pa.float64())
-        if (pc.max(pc.abs(numbers)).as_py() or 0) < LARGEST_EXACT:
+        if all(abs(end or 0) < LARGEST_EXACT for end in pc.min_max(numbers).as_py().values()):
             return numbers
     return None

@@ -23,7 +23,6 @@ class Reading:
     delimiter: str | None
     encoding: str
     sheet: str | None
-    known_names: Sequence[str] = ()  # a first row that holds them is a header
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import io
 import re
 import unicodedata
 import zlib
+from codecs import BOM_UTF8
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -23,28 +24,29 @@ from gpukmeans.cli.files.source import Reading, Source, positions
 from gpukmeans.cli.messages import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+LINE = re.compile(rb".*\n|.+")
 HEAD_LINES = 50
 # A row must fit in a block, and small blocks are faster.
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
+DECODED_CHARACTERS = 1 << 20  # at a time, so that the file is in memory once
 
 
 def read_text(path: Path, reading: Reading) -> Source:
-    text = _decode(path, reading.encoding)
-    text = "".join(text.split("\n", reading.skip_rows)[reading.skip_rows :])
-    if not text or text.isspace():
+    text = _as_utf8(path, reading)
+    if not re.search(rb"\S", text):
         raise ValueError(f"{path} is empty{' below --skip-rows' * bool(reading.skip_rows)}.")
     delimiter = reading.delimiter or _delimiter(_head(text))
     if delimiter == " ":  # columns may be padded to line up
-        text = re.sub(r"(?m)^ +| +$| (?= )", "", text)
+        text = bytearray(re.sub(rb"(?m)^ +| +$| (?= )", b"", text))
 
     csv.field_size_limit(BLOCK_BYTES)
     try:
         head = _head(text)
         width, n_above, skipped = _remarks_above(head, delimiter, reading.skip_rows)
-        text = text[sum(map(len, head[:n_above])) :]
+        del text[: len("".join(head[:n_above]).encode())]
         cells, row_numbers, n_blank = _parse(text, delimiter, width, reading.skip_rows + n_above)
-        if len(cells) + n_blank < text.count("\n") + (not text.endswith("\n")):
-            _check_quotes(text, delimiter, reading.skip_rows + n_above)
+        if b'"' in text and len(cells) + n_blank < text.count(b"\n") + (not text.endswith(b"\n")):
+            _check_quotes(text.decode(), delimiter, reading.skip_rows + n_above)
     except (csv.Error, pa.ArrowInvalid) as error:
         raise ValueError(f"{path} is not a table of delimited text: {error}") from error
     skipped += [counted(n_blank, "line") + " of spaces"] * bool(n_blank)
@@ -52,11 +54,17 @@ def read_text(path: Path, reading: Reading) -> Source:
     return Source(cells, form if width > 1 else "text", False, delimiter, row_numbers, skipped)
 
 
-def _decode(path: Path, encoding: str) -> str:
+def _as_utf8(path: Path, reading: Reading) -> bytearray:
+    """Return the text below `skip_rows`, with plain line ends and composed accents."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    text, encoding = bytearray(), reading.encoding
     try:
         with opener(path, "rt", encoding=encoding) as file:
-            text: str = file.read(limits.most_unpacked(path) + 1 if opener is gzip.open else -1)
+            # To a line's end, since an accent must not be parted from its letter.
+            while part := file.read(DECODED_CHARACTERS) + file.readline(BLOCK_BYTES):
+                text += unicodedata.normalize("NFC", part).encode()
+                if opener is gzip.open:
+                    limits.check_unpacked(path, len(text))
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding, such as "
@@ -66,16 +74,16 @@ def _decode(path: Path, encoding: str) -> str:
         raise ValueError(f"--encoding {encoding!r} is no known encoding of text.") from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged or not gzip: {error}") from error
-    if opener is gzip.open:
-        limits.check_unpacked(path, len(text))
-    if (place := text.find("\0")) >= 0:
-        line = text.count("\n", 0, place) + 1
+    if (place := text.find(b"\0")) >= 0:
+        line = text.count(b"\n", 0, place) + 1
         raise ValueError(f"Line {line} of {path} holds a NUL, so it is not {encoding} text.")
-    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    n_skipped = sum(len(line[0]) for line in islice(LINE.finditer(text), reading.skip_rows))
+    del text[: n_skipped or len(BOM_UTF8) * text.startswith(BOM_UTF8)]
+    return text
 
 
-def _head(text: str) -> list[str]:
-    return [line[0] for line in islice(re.finditer(r".*\n|.+", text), HEAD_LINES)]
+def _head(text: bytearray) -> list[str]:
+    return [line[0].decode() for line in islice(LINE.finditer(text), HEAD_LINES)]
 
 
 def _delimiter(head: list[str]) -> str:
@@ -107,7 +115,9 @@ def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int,
     return width, n_above, skipped
 
 
-def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Table, HostArray, int]:
+def _parse(
+    text: bytearray, delimiter: str, width: int, n_before: int
+) -> tuple[pa.Table, HostArray, int]:
     """Return the cells, each row's number in the file, and the count of lines of only spaces."""
     blank: list[Any] = []
     ragged: list[Any] = []
@@ -120,7 +130,7 @@ def _parse(text: str, delimiter: str, width: int, n_before: int) -> tuple[pa.Tab
 
     try:
         cells = pyarrow.csv.read_csv(
-            pa.py_buffer(text.encode()),
+            pa.py_buffer(text),
             # With threads, Arrow cannot tell the number of a row.
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=block_size, column_names=positions(width)
