@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import zipfile
 from datetime import date
 from pathlib import Path
 
@@ -186,6 +187,16 @@ def test_arrays_that_are_no_matrix_of_numbers(shell):
     assert "not a .npy file of numbers" in shell.error("fit objects.npy -k 1")
     assert "shape (2, 2, 2)" in shell.error("fit cube.npy -k 1")
     assert "NaN at row 2, column 0" in shell.error("fit gap.npy -k 1")
+
+
+def test_an_opendocument_sheet(shell):
+    cell = '<table:table-cell office:value-type="float" office:value="{}"/>'
+    rows = [f"<table:table-row>{cell.format(x) * 2}</table:table-row>" for x in (1.5, 2.5, 9.5)]
+    with zipfile.ZipFile("book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="a">{"".join(rows)}</table:table>')
+    assert sorted(shell.json("fit book.ods -k 2")["profile"]["1"]) == [2, 9.5]
 
 
 def test_an_accent_stays_with_its_letter_between_two_reads(shell, monkeypatch):

@@ -16,6 +16,7 @@ from gpukmeans.cli.files.source import Reading, Source, find, positions
 
 
 def read_workbook(path: Path, reading: Reading) -> Source:
+    has_merges = path.suffix.lower() != ".ods"  # Calamine cannot read those of OpenDocument
     try:
         with path.open("rb") as file:
             if zipfile.is_zipfile(file):
@@ -23,12 +24,12 @@ def read_workbook(path: Path, reading: Reading) -> Source:
                 limits.check_unpacked(path, sum(part.file_size for part in parts))
             file.seek(0)
             book = CalamineWorkbook.from_filelike(file)
-        sheet = _choose_sheet(book, reading.sheet, has_merges=path.suffix.lower() != ".ods")
+        sheet = _choose_sheet(book, reading.sheet, has_merges)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from error
 
     n_above = sheet.start[0] if sheet.start else 0
-    rows = _rows(sheet)[max(reading.skip_rows - n_above, 0) :]
+    rows = _rows(sheet, has_merges)[max(reading.skip_rows - n_above, 0) :]
     if not rows:
         raise ValueError(f"Sheet {sheet.name!r} of {path} is empty.")
     columns = [list(map(_as_text, column)) for column in zip(*rows, strict=True)]
@@ -48,11 +49,12 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None, has_merges: bool) 
     return next(tables, None) or load((shown or book.sheet_names)[0])
 
 
-def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+def _rows(sheet: CalamineSheet, has_merges: bool) -> list[list[Any]]:
     """A cell that is merged downwards holds for each of its rows."""
     rows: list[list[Any]] = sheet.to_python()
     top, left = sheet.start or (0, 0)
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    merges = sheet.merged_cell_ranges if has_merges else None
+    for (first, column), (last, _) in merges or ():
         if first >= top and 0 <= column - left < sheet.width:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
