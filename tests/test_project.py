@@ -1,7 +1,9 @@
 """The project as it is handed over: packages, demo, documents, Docker and the GPU script."""
 
 import ast
+import inspect
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import gpukmeans
 from gpukmeans.cli.main import main
 from tests.checks import ROOT, run_python
 
@@ -71,8 +74,43 @@ def test_demo(capsys):
 def test_examples_run_and_links_lead_somewhere(page):
     text = page.read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def parameters_of(function):
+    found = inspect.signature(function).parameters.values()
+    return [(each.name, each.kind, each.default) for each in found if each.name != "self"]
+
+
+def parameters_written(name, text):
+    """Return those of each call that is quoted as code."""
+    calls = re.findall(rf"(?s)(?:`|```py\n){name}\(([^`]*)\)\n?`", text)
+    return [parameters_of(eval(f"(lambda {parameters}: None)")) for parameters in calls]
+
+
+def test_the_reference_matches_the_code():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    section = re.compile(r"(?ms)^### (\S+)\n(.*?)(?=^##|\Z)")
+    sections, shared = dict(section.findall(page)), section.sub("", page)
+    plots = [f"plot.{name}" for name in [*gpukmeans.plot.__all__, "report.render_report"]]
+    assert sorted(sections) == sorted([*gpukmeans.__all__, *plots])
+    del sections["DeviceError"]
+
+    for name, text in sections.items():
+        found = pkgutil.resolve_name(f"gpukmeans.{name}")
+        assert parameters_written(found.__name__, text) == [parameters_of(found)]
+        attributes = re.findall(r"(?m)^(\w+_) :", inspect.getdoc(found))
+        for word in [*inspect.signature(found).parameters, *attributes]:
+            assert f"`{word}`" in text + shared, name
+        for method, function in inspect.getmembers(found, inspect.isfunction):
+            if not method.startswith("_") and function.__module__.startswith("gpukmeans"):
+                written = parameters_written(method, text + sections["KMeans"])
+                assert parameters_of(function) in written, (name, method)
 
 
 def test_imports_point_one_way():
