@@ -106,50 +106,50 @@ def _cases(group: str, target: float, call: Call, *inputs: str, **options: Any) 
     return [Case(group, target, call, k, tuple(map(int, shape)), **options) for k, *shape in parts]
 
 
-_THREE = "blobs 1000000 6 20", "noise 200000 50 100", "spectrum 50000 300 400"
+_THREE = "blobs 1000000 6 20", "gaussian 200000 50 100", "spectrum 50000 300 400"
 _FEW = {"n_passes": 3}
 _ONCE, _OPEN = {"n_passes": 1}, {"n_passes": None}
 _DEFAULTS = {"init": "k-means++", "max_iter": 300, "tol": 1e-4}
 _ALL = [
     *_cases(
         "twenty", 3, twenty, "blobs 1500000 4 40", "uniform 500000 10 300", "blobs 400000 32 100",
-        "skewed 200000 96 500", "noise 100000 200 200", "spectrum 100000 256 2000",
+        "skewed 200000 96 500", "gaussian 100000 200 200", "spectrum 100000 256 2000",
         "spectrum 20000 1536 300", peers=FASTEST,
     ),
     *_cases(
         "converged", 10, fit(max_iter=1000), "patches 300000 16 32", "blobs 200000 24 200",
-        "noise 100000 50 100", "daisy 60000 128 400", "minilm 50000 384 500", **_OPEN,
+        "gaussian 100000 50 100", "daisy 60000 128 400", "minilm 50000 384 500", **_OPEN,
     ),
     *_cases("float64", 3, fit(), *_THREE, dtype="float64"),
     *_cases("uint8", 3, fit(), "pixels 1990921 3 16", "photograph 262144 3 64", dtype="uint8"),
     *_cases("weights", 2, fit(weighted=True), *_THREE),
     *_cases("fortran", 2, fit(np.asfortranarray), *_THREE),
-    *_cases("predict-row", 2, query("predict", 1), "blobs 999 4 8", "noise 9999 128 256", **_OPEN),
+    *_cases("predict-row", 2, query("predict", 1), "blobs 999 4 8", "gaussian 9999 128 256", **_OPEN),
     *_cases("predict-row", 2, query("predict", 1), "spectrum 9999 768 1024", **_OPEN),
     *_cases(
         "predict", 2, query("predict"), "blobs 1000000 3 8", "blobs 1000000 32 100",
-        "noise 1000000 128 16", "spectrum 1000000 128 1000", **_ONCE,
+        "gaussian 1000000 128 16", "spectrum 1000000 128 1000", **_ONCE,
     ),
     *_cases(
         "tiny", 1, fit(**_DEFAULTS), "blobs 100 2 3", "blobs 1000 10 8", "blobs 10000 20 10",
-        "noise 500 500 20", dtype="float64", **_OPEN,
+        "gaussian 500 500 20", dtype="float64", **_OPEN,
     ),
-    *_cases("two", 1, fit(), "noise 1000000 1 2", "noise 500000 16 2", "noise 50000 768 2"),
-    *_cases("few", 1, fit(), "noise 200000 100 5", "noise 10000 4096 10"),
-    *_cases("huge", 1, fit(max_iter=3), "noise 20000000 2 10", "blobs 150000 16 65536", **_FEW),
+    *_cases("two", 1, fit(), "gaussian 1000000 1 2", "gaussian 500000 16 2", "gaussian 50000 768 2"),
+    *_cases("few", 1, fit(), "gaussian 200000 100 5", "gaussian 10000 4096 10"),
+    *_cases("huge", 1, fit(max_iter=3), "gaussian 20000000 2 10", "blobs 150000 16 65536", **_FEW),
     *_cases("loud", 1, fit(), "loud 500000 8 16", "loud 100000 100 100", "loud 30000 512 500"),
     *_cases("float16", 1, fit(), "spectrum 100000 128 100", dtype="float16"),
     *_cases("int32", 1, fit(), "counts 300000 20 30", dtype="int32"),
     *_cases("strided", 1, fit(lambda X: X.repeat(2, axis=1)[::-1, ::2]), "blobs 200000 60 50"),
     *_cases("pandas", 1, fit(pd.DataFrame), "blobs 500000 12 10", dtype="float64"),
     *_cases("polars", 1, fit(pl.DataFrame), "blobs 500000 12 10", dtype="float64"),
-    *_cases("transform", 1, query("transform"), *_THREE, "noise 20000 1024 256", **_ONCE),
+    *_cases("transform", 1, query("transform"), *_THREE, "gaussian 20000 1024 256", **_ONCE),
     *_cases("transform64", 1, query("transform"), *_THREE, dtype="float64", **_ONCE),
     *_cases("score", 1, query("score"), *_THREE, **_ONCE),
-    *_cases("pairwise", 1, pairwise, "noise 5000 64 5000", **_ONCE),
-    *_cases("silhouette", 1, silhouette, "blobs 8000 16 10", "noise 5000 512 10", **_OPEN),
-    *_cases("plusplus", 1, plusplus, "blobs 200000 8 50", "noise 20000 256 100", **_OPEN),
-    *_cases("partial_fit", 1, partial_fit, "blobs 102400 16 32", "noise 102400 64 256", **_ONCE),
+    *_cases("pairwise", 1, pairwise, "gaussian 5000 64 5000", **_ONCE),
+    *_cases("silhouette", 1, silhouette, "blobs 8000 16 10", "gaussian 5000 512 10", **_OPEN),
+    *_cases("plusplus", 1, plusplus, "blobs 200000 8 50", "gaussian 20000 256 100", **_OPEN),
+    *_cases("partial_fit", 1, partial_fit, "blobs 102400 16 32", "gaussian 102400 64 256", **_ONCE),
 ]  # fmt: skip
 CASES = {case.name: case for case in _ALL}
 
@@ -166,7 +166,7 @@ def least_seconds(work: Callable[[], Any]) -> float:
 
 def main(library: str, names: list[str]) -> None:
     warnings.simplefilter("ignore")
-    X = shapes.noise(20_000, 16).astype(np.float32)
+    X = shapes.gaussian(20_000, 16).astype(np.float32)
     warm_up(twenty(library, X, X[:16]))
     for case in map(CASES.__getitem__, names):
         work = case.call(library, *case.load())

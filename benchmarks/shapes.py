@@ -5,7 +5,7 @@ import numpy as np
 N_BLOBS = 50
 
 
-def noise(n_rows: int, n_features: int) -> np.ndarray:
+def gaussian(n_rows: int, n_features: int) -> np.ndarray:
     return np.random.default_rng(1).standard_normal((n_rows, n_features))
 
 
@@ -16,7 +16,7 @@ def uniform(n_rows: int, n_features: int) -> np.ndarray:
 def blobs(n_rows: int, n_features: int) -> np.ndarray:
     rng = np.random.default_rng(2)
     centers = 2 * rng.standard_normal((N_BLOBS, n_features))
-    return noise(n_rows, n_features) + centers[rng.integers(N_BLOBS, size=n_rows)]
+    return gaussian(n_rows, n_features) + centers[rng.integers(N_BLOBS, size=n_rows)]
 
 
 def spectrum(n_rows: int, n_features: int) -> np.ndarray:
@@ -35,7 +35,7 @@ def counts(n_rows: int, n_features: int) -> np.ndarray:
 
 
 def loud(n_rows: int, n_features: int) -> np.ndarray:
-    return noise(n_rows, n_features) * np.r_[1000, np.ones(n_features - 1)]
+    return gaussian(n_rows, n_features) * np.r_[1000, np.ones(n_features - 1)]
 
 
 def photograph(n_rows: int, n_features: int) -> np.ndarray:
