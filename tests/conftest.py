@@ -14,7 +14,7 @@ from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import discovery, known_answer
 
-CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8"]
+CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8", "cpu-exhaustive"]
 GPU_SCREENS = ["triton-direct", "triton-int8", "triton-float16", "triton-float32", "cublas"]
 ENGINES = ["plain", "cpu", "triton", "cublas"]
 
@@ -55,7 +55,7 @@ def stand_in(**machine):
 
 def _cpu_backend(screen, monkeypatch):
     from gpukmeans.backends import threads
-    from gpukmeans.backends.cpu import assigner, cells, narrow, target
+    from gpukmeans.backends.cpu import assigner, cells, exhaustive, narrow, target
     from gpukmeans.backends.cpu.backend import CpuBackend
 
     if screen == "int8" and target.BYTE_DOT is None:
@@ -69,7 +69,9 @@ def _cpu_backend(screen, monkeypatch):
             return narrow.NarrowScreen(n_features, n_clusters, frame)
         return choose(n_features, n_clusters, frame, allow_bytes)
 
+    monkeypatch.setattr(exhaustive, "suits", lambda *shape: screen == "exhaustive")
     if screen:
+        monkeypatch.setattr(cells, "PATIENCE", 1e9)
         monkeypatch.setattr(assigner, "choose_screen", forced)
     monkeypatch.setattr(threads, "SHORTEST_CHUNK", 100)  # so that small inputs are split too
     return CpuBackend(n_threads=3)

@@ -148,6 +148,14 @@ class Backend(Protocol):
     def nearest(self, rows: Rows, centers: Array) -> Array:
         """Assign rows once, in bounded memory."""
 
+    def nearest_unchecked(
+        self, values: Array, metric: Metric, centers: HostArray, limit: float
+    ) -> HostArray | None:
+        """A shortcut for rows that are not loaded, and centers of any dtype.
+
+        Return None if there is none, or if a magnitude may not be within `limit`.
+        """
+
     def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
         """Label the rows of some problems of a `Stack`, each among its own centers [b, k, d]."""
 

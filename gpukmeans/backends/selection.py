@@ -128,9 +128,11 @@ def cpu_backend(n_threads: int | None, job: Job) -> Backend:
         return ArrayBackend()
     from gpukmeans.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(
-        default_threads() if n_threads is None else min(int(n_threads), usable_cores())
-    )
+    return CpuBackend(thread_count(n_threads))
+
+
+def thread_count(n_threads: int | None) -> int:
+    return default_threads() if n_threads is None else min(int(n_threads), usable_cores())
 
 
 def default_threads() -> int:

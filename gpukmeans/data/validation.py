@@ -44,6 +44,8 @@ def as_source(X: Any) -> Array:
 
 def as_sparse_or_source(X: Any) -> Array:
     """Like `as_source`, for the jobs that also take sparse rows."""
+    if _is_readable(X) and type(X) is np.ndarray:
+        return _within_limit(X, "X")
     return _within_limit(as_sparse(X), "X") if is_sparse(X) else as_source(X)
 
 

@@ -1,7 +1,7 @@
 """What the estimators that fit centers to numeric rows have in common."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -22,7 +22,7 @@ from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import is_dask
-from gpukmeans.data.validation import as_sparse_or_source
+from gpukmeans.data.validation import as_matrix, as_sparse_or_source
 from gpukmeans.estimators.cautions import warn
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.estimators.starts import given_centers
@@ -88,9 +88,13 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return len(self.cluster_centers_)
 
     def _query(self, X: Any) -> Query | LazyQuery:
-        check_is_fitted(self)
-        matrix, centers = as_sparse_or_source(X), self.cluster_centers_
-        validate_data(self, X, skip_check_array=True, reset=False)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        matrix, centers = (
+            as_sparse_or_source(X),
+            as_matrix(self.cluster_centers_, "cluster_centers_"),
+        )
+        self._check_columns(X, reset=False)
         job = self._query_job(matrix)
         device = device_names(self.device)[0]
         if is_dask(X):
@@ -102,6 +106,20 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
                 raise
             # It was fitted on a GPU, and loaded where that one is absent.
             return Query(X, job, centers, "auto", self.n_threads)
+
+    def _check_columns(self, X: Any, reset: bool) -> None:
+        """scikit-learn takes longer to look for names in a plain array than a small job takes."""
+        is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if is_plain and reset:
+            self.n_features_in_ = X.shape[1]
+        elif not (is_plain and X.shape[1] == getattr(self, "n_features_in_", None)):
+            validate_data(self, X, skip_check_array=True, reset=reset)
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> Any:
+        """Every fit asks, and reading the signature is slow."""
+        return super()._get_param_names()
 
     def _query_job(self, matrix: Array) -> Job:
         return Job(matrix, len(self.cluster_centers_))

@@ -3,14 +3,12 @@
 import copy
 import os
 from contextlib import nullcontext
-from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import validate_data
 
 from gpukmeans.algorithms.search import (
     Search,
@@ -208,7 +206,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
             labels = None if is_dask(X) else tensors.like(X, data.labels())
             self._warn(data, sizes)
 
-            validate_data(self, X, skip_check_array=True)
+            self._check_columns(X, reset=True)
             self.__dict__.update(attributes)
             self.labels_ = self.predict(X) if labels is None else labels
             self.inertia_ = float(best.inertia)
@@ -247,9 +245,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         metric = getattr(self, "_metric", None) or as_metric(
             self.metric, self.p, CLUSTERING_METRICS
         )
-        return replace(
-            super()._query_job(matrix), metric=metric, max_memory=as_bytes(self.max_memory)
-        )
+        return Job(matrix, len(self.cluster_centers_), 1, metric, as_bytes(self.max_memory))
 
     def _search(self, source: Loaded) -> Search:
         is_ours, guessing_iter = isinstance(self.init, str), None

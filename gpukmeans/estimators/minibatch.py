@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import validate_data
 
 from gpukmeans.algorithms.minibatch import Descent, Progress, RunningMeans, Sampler, best_start
 from gpukmeans.backends.array.arithmetic import output_dtype
@@ -155,7 +154,7 @@ class MiniBatchKMeans(CenterModel):
         is_first = not self.__sklearn_is_fitted__()
         job = Job(matrix, int(self.n_clusters), n_passes=2, whole_for="partial_fit")
         if not is_first:
-            validate_data(self, X, skip_check_array=True, reset=False)
+            self._check_columns(X, reset=False)
             job = replace(job, n_clusters=min(job.n_clusters, len(matrix)))
         random_state = check_random_state(getattr(self, "_random_state", self.random_state))
         with loaded(job, sample_weight, self.device, self.n_threads) as source:
@@ -229,7 +228,7 @@ class MiniBatchKMeans(CenterModel):
         centers = data.backend.to_host(means.centers).astype(means.dtype, "C")
 
         if is_first:
-            validate_data(self, X, skip_check_array=True)
+            self._check_columns(X, reset=True)
             # The stream is the model's own from here on, whoever else draws from the first.
             self._random_state = copy.deepcopy(random_state)
         self.cluster_centers_, self.inertia_, self.device_ = centers, inertia, source.device

@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.backends.selection import default_threads, usable_cores
+from gpukmeans.backends.selection import thread_count
 from gpukmeans.data import encoding, tallies
 from gpukmeans.data.columns import NominalColumn
 from gpukmeans.data.encoding import Encoder, Scale
@@ -202,7 +202,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @property
     def _n_threads(self) -> int:
-        return min(self.n_threads or default_threads(), usable_cores())
+        return thread_count(self.n_threads)
 
     def _fit_prepared(self, prepared: Prepared, groups: HostArray | None = None) -> Self:
         found, weights = prepared.found, prepared.weights

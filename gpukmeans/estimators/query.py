@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import memory, selection, threads
-from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root, widen
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 from gpukmeans.data import tensors
@@ -41,12 +40,20 @@ class Query:
                 f"X has {self.n_features} features, but {centers_name} has {centers.shape[1]}."
             )
         self.limit = magnitude_limit(job.metric, self.n_features)
-        load_checked(ArrayBackend(), centers, job.metric, self.limit, centers_name)
-        self.centers = centers.astype(np.float64, order="C")
-        self.dtype = np.result_type(output_dtype(job.matrix), output_dtype(centers))
+        self.centers, self.centers_name = centers, centers_name
         self.backend = open_for(job, device, n_threads)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(output_dtype(self.matrix), output_dtype(self.centers))
+
     def labels(self) -> Array:
+        if isinstance(self.matrix, np.ndarray) and self.job.max_memory is None:
+            labels = self.backend.nearest_unchecked(
+                self.matrix, self.metric, self.centers, self.limit
+            )
+            if labels is not None:
+                return tensors.like(self.original, labels)
         return self._collect(lambda rows, centers: [self.backend.nearest(rows, centers)])[0]
 
     def labels_and_distances(self) -> tuple[Array, Array]:
@@ -71,15 +78,18 @@ class Query:
     def inertia(self, sample_weight: Any) -> Fraction:
         backend, weights = self.backend, as_weights(sample_weight, self.n_rows)
         limit = magnitude_limit(self.metric, self.n_features, self.n_rows, weights)
-        load_checked(ArrayBackend(), self.centers, self.metric, limit, "cluster_centers_")
         total = Fraction()
         with backend.active():
-            centers = backend.put(self.centers)
+            centers = self._checked_centers(limit)
             for chunk, rows in self._chunks(limit, result_bytes=0):
                 distances = backend.label_distances(rows, centers, backend.nearest(rows, centers))
                 chunk_weights = None if weights is None else backend.put(weights[chunk])
                 total += backend.total(distances, chunk_weights)
         return total
+
+    def _checked_centers(self, limit: float) -> Array:
+        wide = widen(np, self.centers)
+        return load_checked(self.backend, wide, self.metric, limit, self.centers_name).values
 
     def _chunks(self, limit: float, result_bytes: int) -> Iterator[tuple[slice, Rows]]:
         job, backend = self.job, self.backend
@@ -103,7 +113,7 @@ class Query:
         stay = backend.device == f"cuda:{self.job.gpu}"
         xp, results = backend.xp if stay else np, []
         with backend.active():
-            centers = backend.put(self.centers)
+            centers = self._checked_centers(self.limit)
             for chunk, rows in self._chunks(self.limit, result_bytes):
                 parts = [part if stay else backend.to_host(part) for part in compute(rows, centers)]
                 if len(parts[0]) == self.n_rows:

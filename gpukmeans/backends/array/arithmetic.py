@@ -118,7 +118,7 @@ def output_dtype(matrix: Array) -> np.dtype[Any]:
 
 def widen(xp: Any, values: Array) -> Array:
     """Return a float64 copy in C order."""
-    if values.dtype.name == "bfloat16":
+    if values.itemsize == 2 and values.dtype.name == "bfloat16":  # the name is slow to get
         values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     wide = values.astype(np.float64, order="C")
     if xp is np or values.dtype != np.float32:

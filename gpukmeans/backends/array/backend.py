@@ -109,6 +109,11 @@ class ArrayBackend:
             return self._screen_once(rows, centers)
         return self._try_every_center(rows, centers)
 
+    def nearest_unchecked(
+        self, values: Array, metric: Metric, centers: HostArray, limit: float
+    ) -> HostArray | None:
+        return None
+
     def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
         n_rows, n_clusters = len(labels) // len(centers), centers.shape[1]
         for problem in problems.tolist():

@@ -4,16 +4,20 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpukmeans.backends import limbs, threads
+from gpukmeans.backends.array.arithmetic import widen
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import assigner, columns, distance, summing, tallying
+from gpukmeans.backends.cpu import assigner, columns, distance, exhaustive, summing, tallying
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
+from gpukmeans.backends.cpu.turns import share
+from gpukmeans.backends.frame import can_screen
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import (
     Array,
@@ -28,6 +32,7 @@ from gpukmeans.backends.protocol import (
 from gpukmeans.backends.threads import Result
 
 FLAT_ROW = 512
+SAMPLED_LABELS = 256  # tell how many rows are about to move
 MOST_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows
 NO_WEIGHTS = np.empty(0)
 
@@ -42,6 +47,8 @@ class CpuBackend(ArrayBackend):
         self, work: Callable[[int, int], Result], count: int, cost: float, multiple: int = 1
     ) -> list[Result]:
         """Call `work(start, stop)` over `count` items that take about `cost` nanoseconds each."""
+        if count * cost <= threads.SHORTEST_CHUNK:
+            return [work(0, count)]
         length = threads.chunk_length(count, cost, self.n_threads, multiple)
         return threads.spread(work, count, length, self.n_threads)
 
@@ -51,13 +58,13 @@ class CpuBackend(ArrayBackend):
     def load(self, values: HostArray, metric: Metric = EUCLIDEAN) -> Rows:
         values = self.put(values)
         parts = [values]
-        if values.flags.forc:  # the shape does not matter here, and long rows are read faster
+        if values.flags.forc and values.size > 8 * FLAT_ROW:  # long rows are read faster
             flat = values.ravel(order="K")
             cut = len(flat) - len(flat) % FLAT_ROW
             parts = [flat[:cut].reshape(-1, FLAT_ROW), flat[None, cut:]]
-        bits = np.array([found for part in parts if part.size for found in self._ranges(part)])
-        largest, smallest = np.array([bits[:, 0].max(), bits[:, 1].min()]).view(np.float64)
-        return Rows(values, float(largest), float(smallest), metric)
+        highs, lows = zip(*(bits for p in parts if p.size for bits in self._ranges(p)), strict=True)
+        largest, smallest = np.array([max(highs), min(lows)]).view(np.float64).tolist()
+        return Rows(values, largest, smallest, metric)
 
     def distance_matrix(
         self, rows: Rows, centers: HostArray, dtype: np.dtype[Any], as_roots: bool = True
@@ -82,11 +89,31 @@ class CpuBackend(ArrayBackend):
         self.spread(work, len(labels), padded.shape[1] / 4)
         return distances
 
+    def nearest_unchecked(
+        self, values: HostArray, metric: Metric, centers: HostArray, limit: float
+    ) -> HostArray | None:
+        if metric != EUCLIDEAN:
+            return None
+        if exhaustive.suits(*values.shape, len(centers)):
+            labels, total = exhaustive.nearest(metric, values, centers)
+            # No row or center lies further from the first row than twice the root of the total.
+            bound = float(np.abs(widen(np, values[:1])).max()) + 2 * math.sqrt(total)
+        elif can_screen(values.shape[1], len(centers)) and self.load(centers).largest <= limit:
+            labels, bound = assigner.nearest(metric, values, widen(np, centers), self.n_threads)
+            bound = bound if bound <= limit else self.load(values).largest
+        else:
+            return None
+        return labels if bound <= limit else None
+
     def _screen_once(self, rows: Rows, centers: HostArray) -> HostArray:
-        return assigner.nearest(self, rows, centers)
+        if exhaustive.suits(*rows.values.shape, len(centers)):
+            return exhaustive.nearest(rows.metric, rows.values, centers)[0]
+        return assigner.nearest(rows.metric, rows.values, centers, self.n_threads)[0]
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        return assigner.CpuAssigner(self, rows)
+        if exhaustive.suits(*rows.values.shape, n_clusters):
+            return super()._screening_assigner(rows, n_clusters)
+        return assigner.CpuAssigner(rows, n_clusters, self.n_threads)
 
     def columns_of(self, matrix: HostArray, indices: HostArray) -> HostArray:
         found = np.empty((len(indices), matrix.shape[1], indices.shape[1]))
@@ -108,40 +135,39 @@ class CpuBackend(ArrayBackend):
     def reduce(
         self, rows: Rows, weights: HostArray | None, labels: HostArray, sums: ClusterSums
     ) -> None:
-        n_rows, n_clusters = len(labels), len(sums.limbs)
-        lock = threading.Lock()
+        (n_clusters, n_limbs, n_columns), step = sums.limbs.shape, len(labels) // SAMPLED_LABELS + 1
+        moving = np.count_nonzero(labels[::step] != sums.labels[::step]) * step / len(labels)
+        row_cost = 0.3 + moving * (8 + n_limbs * n_columns / 4)
 
-        def move(start: int, stop: int, clusters: tuple[int, int], out: HostArray) -> int:
+        def move(turns: HostArray, low: int, high: int, out: HostArray) -> int:
             n_entered: int = summing.move_rows(
-                reader_of(rows.values), start, stop, _or_none(weights), sums.labels, labels,
-                clusters, sums.first_limb, out,
+                reader_of(rows.values), turns, _or_none(weights), sums.labels, labels, (low, high),
+                sums.first_limb, out,
             )  # fmt: skip
             return n_entered
 
-        def move_some_rows(start: int, stop: int) -> int:
+        def move_clusters(low: int, high: int) -> int:
+            work = partial(move, low=low, high=high, out=sums.limbs)
+            return sum(share(work, len(labels), row_cost, n_threads=1))
+
+        def move_rows(turns: HostArray) -> int:
             change = aligned_empty(sums.limbs.shape, np.int64)
             change.fill(0)
-            n_moved = move(start, stop, (0, n_clusters), change)
+            n_moved = move(turns, 0, n_clusters, change)
             with lock:
                 np.add(sums.limbs, change, out=sums.limbs)
             return n_moved
 
-        def move_for_all_clusters(start: int, stop: int) -> int:
-            share = ceil_div(n_clusters, self.n_threads)
-            counts = threads.spread(
-                lambda low, high: move(start, stop, (low, high), sums.limbs),
-                n_clusters, share, self.n_threads,
-            )  # fmt: skip
-            sums.labels[start:stop] = labels[start:stop]
-            return sum(counts)
-
-        row_cost = sums.limbs[0].size / 16
-        if sums.limbs.size <= MOST_PRIVATE_SUMS:
-            counts = self.spread(move_some_rows, n_rows, row_cost)
+        n_threads = min(self.n_threads, int(len(labels) * row_cost // threads.SHORTEST_CHUNK))
+        if n_threads <= 1:
+            sums.moved[0] = move_clusters(0, n_clusters)
+        elif sums.limbs.size <= MOST_PRIVATE_SUMS:
+            lock = threading.Lock()
+            sums.moved[0] = sum(share(move_rows, len(labels), row_cost, n_threads))
         else:
-            length = int(threads.LONGEST_CHUNK / row_cost) + 1
-            counts = threads.spread(move_for_all_clusters, n_rows, length, n_threads=1)
-        sums.moved[0] = sum(counts)
+            length = ceil_div(n_clusters, n_threads)
+            sums.moved[0] = sum(threads.spread(move_clusters, n_clusters, length, n_threads))
+            sums.labels[:] = labels
 
     def means(
         self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any], as_directions: bool

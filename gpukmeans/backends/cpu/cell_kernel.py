@@ -16,49 +16,59 @@ from gpukmeans.backends.cpu.reading import Reader, read
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.cpu.target import CELL, LANES, TILE_CENTERS
 from gpukmeans.backends.cpu.tile import score_bytes, score_floats
+from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.frame import FAR, Frame
 from gpukmeans.backends.protocol import HostArray
 
 SQUARE = LANES * LANES
 ALL_LANES = (1 << CELL) - 1
 RIVAL_RUN = 64
+# In scores from bytes: a canonical distance, and what float32 adds to a score and to reading a row
+EXACT_COST, FLOAT_SCORE_COST, FLOAT_ROW_COST = 64, 3, 96
 
 
 @kernel
 def assign(
     copier: int,
     reader: Reader,
-    start: int,
-    stop: int,
+    turns: HostArray,
     frame: Frame,
     rows: CellRows,
     centers: CellCenters,
     work: Workspace,
-) -> tuple[int, int]:
-    """Label some places. Return how many distances were scored, and how many computed exactly."""
-    has_copy, n_scored, n_exact = len(rows.strips) > 0, 0, 0
+    patience: float,  # the regret at which bytes give up, in passes
+) -> tuple[bool, bool]:
+    """Label some places. Return the fields of an `Outcome`."""
+    regret, most_regret = 0, patience * len(rows.order) * (len(centers.padded) + FLOAT_ROW_COST)
+    form, has_copy = centers.form, len(rows.strips) > 0
     open_lanes = n_rivals = 0  # of the cell before
-    for first in range(start, stop + CELL, CELL):
-        cell = first // CELL
+    (first, stop), are_near = next_turn(turns), True
+    while first < stop or open_lanes:
+        cell, n_new = first // CELL, 0
         count = _list_wanted(first, rows, centers, work) if first < stop else 0
-        n_new = 0
         if count:
             strip = rows.strips[cell] if has_copy else work.strip
             if not (has_copy and rows.is_encoded[cell]):
-                ids, form = simd.address(rows.order, first), centers.form
+                ids = simd.address(rows.order, first)
                 encode_strip(copier, reader, ids, frame, form, ROW_OFFSET, work.floats, strip)
                 if has_copy:
                     rows.is_encoded[cell] = True
+            are_near &= simd.bits(simd.load(strip, form.n_words + NORM, CELL) < FAR) == ALL_LANES
             n_lines = _list_lines(reader, rows.order, first - CELL, open_lanes, work.lines, 0)
             if first + CELL < stop:
                 n_lines = _list_next_cell(reader, cell + 1, rows, work.lines, n_lines)
             n_new = _score(strip, first, count, n_lines, frame, rows, centers, work)
             if len(rows.slack):
                 _renew(rows.slack[cell], count, centers.members.shape[1], work)
-        n_exact += _decide(reader, first - CELL, open_lanes, n_rivals, frame, rows, centers, work)
+            regret -= CELL * (FLOAT_SCORE_COST * count + FLOAT_ROW_COST)
+        n_exact = _decide(reader, first - CELL, open_lanes, n_rivals, frame, rows, centers, work)
         open_lanes, n_rivals = _label(first, n_new, rows, work) if count else 0, n_new
-        n_scored += count * CELL
-    return n_scored, n_exact
+        regret, first = regret + EXACT_COST * n_exact, first + CELL
+        if form.as_bytes and regret > most_regret:
+            return True, False
+        if first >= stop and not open_lanes:
+            first, stop = next_turn(turns)
+    return False, are_near
 
 
 @inline

@@ -14,6 +14,7 @@ from gpukmeans.backends.cpu import cell_kernel, encoding
 from gpukmeans.backends.cpu.cell_layout import CellCenters, CellRows, new_workspace
 from gpukmeans.backends.cpu.grouping import group_neighbors
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
+from gpukmeans.backends.cpu.screen import Outcome
 from gpukmeans.backends.cpu.target import CELL, LANES
 from gpukmeans.backends.cpu.transposing import strip_copier
 from gpukmeans.backends.frame import Frame
@@ -22,11 +23,11 @@ from gpukmeans.backends.protocol import Footprint, HostArray
 MOST_GROUPS = 1536  # their slack then takes 96 bytes a row
 NEIGHBORS = 32  # centers are ordered down to runs of about so many
 FULL_CELLS = 8  # where a cluster fills so many on average, the order of the clusters hardly matters
-EXACT_COST = 48  # of a canonical distance, in scores from bytes; one from float32 costs 4
+PATIENCE = 0.25  # bytes give up once they have lost so much of a pass against float32
 
 
 class CellScreen:
-    """See `screen.Screen`. Its `start` and `stop` count places."""
+    """See `screen.Screen`. Its turns count places."""
 
     row_multiple = CELL
 
@@ -77,13 +78,11 @@ class CellScreen:
         return CellCenters(padded, lines, self.form, self.members, drifts, group_drifts)
 
     def assign(
-        self, matrix: HostArray, start: int, stop: int, rows: CellRows, centers: CellCenters
-    ) -> float:
-        n_scored, n_exact = cell_kernel.assign(
-            strip_copier(matrix.dtype).address, reader_of(matrix), start, stop, self.frame, rows,
-            centers, new_workspace(self.n_features, centers),
-        )  # fmt: skip
-        return float(EXACT_COST * n_exact - 3 * n_scored) if self.form.as_bytes else 0.0
+        self, matrix: HostArray, rows: CellRows, centers: CellCenters, turns: HostArray
+    ) -> Outcome:
+        copier, work = strip_copier(matrix.dtype).address, new_workspace(self.n_features, centers)
+        arguments = reader_of(matrix), turns, self.frame, rows, centers, work, PATIENCE
+        return Outcome(*cell_kernel.assign(copier, *arguments))
 
     def _group(self, clusters: HostArray) -> None:
         size = ceil_div(self.n_clusters, MOST_GROUPS)

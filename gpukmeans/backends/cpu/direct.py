@@ -19,7 +19,8 @@ from gpukmeans.backends.cpu.reading import (
     read,
     reader_of,
 )
-from gpukmeans.backends.cpu.screen import RowScreen, SlackRows
+from gpukmeans.backends.cpu.screen import Outcome, RowScreen, SlackRows
+from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.protocol import HostArray
 
@@ -44,17 +45,17 @@ class DirectScreen(RowScreen):
         return DirectCenters(transposed, len(padded), slack_losses(drifts))
 
     def assign(
-        self, matrix: HostArray, start: int, stop: int, rows: SlackRows, centers: DirectCenters
-    ) -> float:
-        _assign(reader_of(matrix), start, stop, self.frame, rows, centers)
-        return 0.0
+        self, matrix: HostArray, rows: SlackRows, centers: DirectCenters, turns: HostArray
+    ) -> Outcome:
+        _assign(reader_of(matrix), turns, self.frame, rows, centers)
+        return Outcome()
 
 
 @kernel
 def _assign(
-    reader: Reader, start: int, stop: int, frame: Frame, rows: SlackRows, centers: DirectCenters
+    reader: Reader, turns: HostArray, frame: Frame, rows: SlackRows, centers: DirectCenters
 ) -> None:
-    row = start
+    row, stop = next_turn(turns)
     while row < stop:
         count = 0
         while row < stop and count < len(reader.ids):
@@ -66,6 +67,8 @@ def _assign(
             row += 1
         read(reader, count)
         _assign_batch(reader, count, frame, rows, centers)
+        if row == stop:
+            row, stop = next_turn(turns)
 
 
 @inline

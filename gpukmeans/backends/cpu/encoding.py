@@ -23,6 +23,7 @@ from gpukmeans.backends.protocol import HostArray
 LEVELS = BYTE_DOT.levels if BYTE_DOT else 1
 ROW_OFFSET = BYTE_DOT.row_offset if BYTE_DOT else 0
 SHORT_RUN = BYTE_DOT.short_run if BYTE_DOT else 0
+RUN = SHORT_RUN or 8  # words whose squares are added in float32
 # Two vectors of this length, even after rounding, have a dot product that fits in 16 bits.
 LONGEST_HALF_RUN = 179
 ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the lowest bits
@@ -45,7 +46,8 @@ class Format(NamedTuple):
     @classmethod
     def of(cls, n_features: int, as_bytes: bool) -> "Format":
         n_words = round_up(ceil_div(n_features, 4), SHORT_RUN or 1) if as_bytes else n_features
-        return cls(as_bytes, n_words, np.float32(gamma_of(n_features)))
+        gamma = gamma_of(RUN if as_bytes else n_features)  # bytes multiply exactly
+        return cls(as_bytes, n_words, np.float32(gamma))
 
     @property
     def strip_lines(self) -> int:
@@ -86,7 +88,8 @@ def encode_strip(
 
 @inline
 def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArray) -> None:
-    largest = heaviest = norm = low = high = simd.splat(ZERO, CELL)
+    largest = heaviest = low = high = simd.splat(ZERO, CELL)
+    total = simd.splat(0.0, CELL)
     for word in range(form.n_words):
         a, b = simd.load(floats, 4 * word, CELL), simd.load(floats, 4 * word + 1, CELL)
         c, d = simd.load(floats, 4 * word + 2, CELL), simd.load(floats, 4 * word + 3, CELL)
@@ -95,10 +98,12 @@ def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArr
         largest = simd.maximum(largest, simd.maximum(first, second))
         low = low + simd.multiply_add(a, a, b * b)
         high = high + simd.multiply_add(c, c, d * d)
-        if SHORT_RUN and word & (SHORT_RUN - 1) == SHORT_RUN - 1:
-            heaviest, norm = simd.maximum(heaviest, simd.maximum(low, high)), norm + (low + high)
+        if word & (RUN - 1) == RUN - 1 or word == form.n_words - 1:
+            if SHORT_RUN:
+                heaviest = simd.maximum(heaviest, simd.maximum(low, high))
+            total = total + simd.convert(low + high, np.float64)
             low = high = simd.splat(ZERO, CELL)
-    norm = norm + (low + high)
+    norm = simd.convert(total, np.float32)
     step = simd.maximum(largest * (1 / LEVELS), simd.sqrt(heaviest) * (1 / LONGEST_HALF_RUN))
     step = simd.maximum(step, SMALLEST_STEP)
 
@@ -113,7 +118,7 @@ def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArr
             packed = packed | (simd.reinterpret(shifted, np.int32) & 255) << 8 * byte
         error = error + squares
         simd.store(strip, word, simd.reinterpret(packed, np.float32))
-    error = simd.sqrt(error) * (ONE + form.gamma) + LOST_ERROR
+    error = simd.sqrt(error) * (ONE + form.n_words * form.gamma) + LOST_ERROR
     simd.store(strip, form.n_words + NORM, norm * (ONE - form.gamma))
     simd.store(strip, form.n_words + STEP, step)
     simd.store(strip, form.n_words + ERROR, error)

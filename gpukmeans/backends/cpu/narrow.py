@@ -25,10 +25,11 @@ from gpukmeans.backends.cpu.distance import two_nearest
 from gpukmeans.backends.cpu.encoding import Format, encode_centers
 from gpukmeans.backends.cpu.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.reading import CACHE_LINE, Reader, read, reader_of
-from gpukmeans.backends.cpu.screen import RowScreen, SlackRows
+from gpukmeans.backends.cpu.screen import Outcome, RowScreen, SlackRows
 from gpukmeans.backends.cpu.target import LANES, STRIP
 from gpukmeans.backends.cpu.transposing import read_strip, strip_copier
-from gpukmeans.backends.frame import Frame
+from gpukmeans.backends.cpu.turns import next_turn
+from gpukmeans.backends.frame import FAR, Frame
 from gpukmeans.backends.protocol import HostArray
 
 MOST_FEATURES = 64
@@ -60,32 +61,34 @@ class NarrowScreen(RowScreen):
         return NarrowCenters(padded, lines, slack_losses(drifts), self.form.gamma)
 
     def assign(
-        self, matrix: HostArray, start: int, stop: int, rows: SlackRows, centers: NarrowCenters
-    ) -> float:
+        self, matrix: HostArray, rows: SlackRows, centers: NarrowCenters, turns: HostArray
+    ) -> Outcome:
         copier = strip_copier(matrix.dtype).address
-        _assign(copier, reader_of(matrix), start, stop, self.frame, rows, centers)
-        return 0.0
+        return Outcome(False, _assign(copier, reader_of(matrix), turns, self.frame, rows, centers))
 
 
 @kernel
 def _assign(
     copier: int,
     reader: Reader,
-    start: int,
-    stop: int,
+    turns: HostArray,
     frame: Frame,
     rows: SlackRows,
     centers: NarrowCenters,
-) -> None:
+) -> bool:
     (labels, slack), lines = rows, simd.scratch(np.int64, LINES)
     queue, strip = simd.scratch(np.uint32, QUEUE), simd.scratch(np.float32, STRIP_VALUES)
     new_labels, new_slack = simd.scratch(np.int32, STRIP), simd.scratch(np.float32, STRIP)
-    for first in range(start, stop, BLOCK):
+    (first, stop), longest = next_turn(turns), simd.splat(ZERO, STRIP)
+    while first < stop:
         count = _list_in_doubt(first, min(first + BLOCK, stop), rows, centers.losses, queue)
         for at in range(0, count, STRIP):
             read_strip(copier, reader, simd.address(queue, at), STRIP, frame, strip)
             ahead = lines, _list_lines(reader, queue, at + STRIP, lines)
-            found, left = _score(strip, reader.n_features, centers, np.float32(frame.floor), ahead)
+            found, left, norm = _score(
+                strip, reader.n_features, centers, np.float32(frame.floor), ahead
+            )
+            longest = simd.maximum(longest, norm)
             if queue[at + STRIP - 1] - queue[at] == STRIP - 1 and at + STRIP <= count:
                 simd.store(labels, queue[at], found)
                 simd.store(slack, queue[at], left)
@@ -96,6 +99,9 @@ def _assign(
                     row = queue[at + lane]
                     labels[row], slack[row] = new_labels[lane], new_slack[lane]
             _decide(reader, queue, at, simd.bits(left <= 0), frame, centers.padded, rows)
+        first, stop = (first + BLOCK, stop) if first + BLOCK < stop else next_turn(turns)
+    are_near: bool = simd.greatest(longest) < FAR
+    return are_near
 
 
 @inline
@@ -144,8 +150,8 @@ def _score(
     centers: NarrowCenters,
     floor: float,
     ahead: tuple[HostArray, int],
-) -> tuple[simd.Vec, simd.Vec]:
-    """Return each lane's best center and its slack."""
+) -> tuple[simd.Vec, simd.Vec, simd.Vec]:
+    """Return each lane's best center, its slack and its norm."""
     best = second = simd.splat(INFINITY, STRIP)
     label, lines = simd.splat(np.int32(0), STRIP), centers.lines
     share = 2 * ahead[1] // len(centers.padded) + 1
@@ -172,7 +178,7 @@ def _score(
         norm = simd.multiply_add(column, column, norm)
     norm = norm * (ONE - centers.gamma)
     upper = upper_bound(best + norm, floor, norm, centers.gamma)
-    return label, (lower_bound(second + norm, floor) - upper) * DOWN
+    return label, (lower_bound(second + norm, floor) - upper) * DOWN, norm
 
 
 @inline

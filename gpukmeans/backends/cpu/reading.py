@@ -4,7 +4,10 @@ Kernels never index X. They ask a `Reader` for a batch of rows, which arrives in
 as float64, zero-padded to whole vectors. Only that one step is compiled for each dtype.
 """
 
-from functools import cache
+import ctypes
+import math
+import threading
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numba
@@ -40,24 +43,32 @@ class Reader(NamedTuple):
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """Allocate an array whose vectors do not straddle cache lines."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # faster than `memory.ctypes`
+    return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
-def reader_of(matrix: HostArray) -> Reader:
-    """The caller must keep `matrix` alive for as long as the reader."""
-    n_features = matrix.shape[1]
+def reader_of(matrix: HostArray, is_second: bool = False) -> Reader:
+    """The caller must keep `matrix` alive. A thread's next reader takes over the buffers."""
+    function, n_features = _row_copier(matrix.dtype).address, matrix.shape[1]
+    buffers = _thread.buffers(n_features, is_second)
+    return Reader(function, matrix.ctypes.data, *matrix.strides, n_features, *buffers)
+
+
+def _new_buffers(n_features: int, is_second: bool) -> tuple[int, HostArray, HostArray]:
     n_padded = round_up(n_features, WIDTH)
     n_rows = min(max(BATCH_VALUES // n_padded, FEWEST_BATCH_ROWS), MOST_BATCH_ROWS)
     values = aligned_empty((n_rows, round_up(n_features + 1, WIDTH)), np.float64)
     values[:, -WIDTH:] = 0
-    function = _row_copier(matrix.dtype).address
-    ids = np.empty(n_rows, np.int64)
-    (row_stride, column_stride), address = matrix.strides, matrix.ctypes.data
-    return Reader(function, address, row_stride, column_stride, n_features, n_padded, ids, values)
+    return n_padded, np.empty(n_rows, np.int64), values
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.buffers = lru_cache(maxsize=4)(_new_buffers)
+
+
+_thread = _Thread()
 
 
 @inline

@@ -8,6 +8,11 @@ from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.protocol import Footprint, HostArray
 
 
+class Outcome(NamedTuple):
+    has_given_up: bool = False  # bytes rule out so little that float32 will be faster
+    are_near: bool = False  # every scored row is known to lie within FAR in the frame: no NaN
+
+
 class Screen(Protocol):
     """A way to rule centers out, with its own layout for rows and for centers."""
 
@@ -29,8 +34,8 @@ class Screen(Protocol):
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> Any:
         """Without drifts, the rows' bounds are taken to be void."""
 
-    def assign(self, matrix: HostArray, start: int, stop: int, rows: Any, centers: Any) -> float:
-        """Label the rows. A positive result says that plain float32 would have been faster."""
+    def assign(self, matrix: HostArray, rows: Any, centers: Any, turns: HostArray) -> Outcome:
+        """Label one thread's share of the rows; see `turns.py`."""
 
 
 class SlackRows(NamedTuple):

@@ -13,6 +13,7 @@ from gpukmeans.backends.cpu.reading import (
     read_range,
 )
 from gpukmeans.backends.cpu.simd import Vec
+from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.limbs import (
     DIGIT_MASK,
     FRACTION_BITS,
@@ -44,8 +45,7 @@ def magnitude_range(reader: Reader, start: int, stop: int) -> tuple[int, int]:
 @kernel
 def move_rows(
     reader: Reader,
-    start: int,
-    stop: int,
+    turns: HostArray,
     weights: HostArray,  # empty if there are none
     old: HostArray,  # INOUT if the range has all clusters
     new: HostArray,
@@ -55,8 +55,8 @@ def move_rows(
 ) -> int:
     """Move rows from their old clusters to their new. Return how many entered the range."""
     (low, high), n_entered = clusters, 0
-    changed = simd.scratch(np.uint32, SCAN_ROOM)
-    for block in range(start, stop, SCAN_ROWS):
+    changed, (block, stop) = simd.scratch(np.uint32, SCAN_ROOM), next_turn(turns)
+    while block < stop:
         end = min(block + SCAN_ROWS, stop)
         n_changed = n_wanted = _list_changed(old, new, block, end, changed)
         if len(weights) or high - low < len(limbs):
@@ -78,6 +78,7 @@ def move_rows(
         if n_changed and high - low == len(limbs):
             for at in range(block, end):
                 old[np.uint32(at)] = new[np.uint32(at)]
+        block, stop = (end, stop) if end < stop else next_turn(turns)
     return n_entered
 
 
