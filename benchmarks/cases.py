@@ -124,8 +124,10 @@ _ALL = [
     *_cases("uint8", 3, fit(), "pixels 1990921 3 16", "photograph 262144 3 64", dtype="uint8"),
     *_cases("weights", 2, fit(weighted=True), *_THREE),
     *_cases("fortran", 2, fit(np.asfortranarray), *_THREE),
-    *_cases("predict-row", 2, query("predict", 1), "blobs 999 4 8", "gaussian 9999 128 256", **_OPEN),
-    *_cases("predict-row", 2, query("predict", 1), "spectrum 9999 768 1024", **_OPEN),
+    *_cases(
+        "predict-row", 2, query("predict", 1), "blobs 999 4 8", "gaussian 9999 128 256",
+        "spectrum 9999 768 1024", **_OPEN,
+    ),
     *_cases(
         "predict", 2, query("predict"), "blobs 1000000 3 8", "blobs 1000000 32 100",
         "gaussian 1000000 128 16", "spectrum 1000000 128 1000", **_ONCE,
@@ -134,7 +136,8 @@ _ALL = [
         "tiny", 1, fit(**_DEFAULTS), "blobs 100 2 3", "blobs 1000 10 8", "blobs 10000 20 10",
         "gaussian 500 500 20", dtype="float64", **_OPEN,
     ),
-    *_cases("two", 1, fit(), "gaussian 1000000 1 2", "gaussian 500000 16 2", "gaussian 50000 768 2"),
+    *_cases("two", 1, fit(), "gaussian 1000000 1 2", "gaussian 500000 16 2"),
+    *_cases("two", 1, fit(), "gaussian 50000 768 2", "blobs 50000 768 2"),
     *_cases("few", 1, fit(), "gaussian 200000 100 5", "gaussian 10000 4096 10"),
     *_cases("huge", 1, fit(max_iter=3), "gaussian 20000000 2 10", "blobs 150000 16 65536", **_FEW),
     *_cases("loud", 1, fit(), "loud 500000 8 16", "loud 100000 100 100", "loud 30000 512 500"),

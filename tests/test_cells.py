@@ -1,61 +1,60 @@
-"""The CPU's screen over sorted strips equals the oracle, also where it gives way to another."""
+"""The CPU's screen over sorted cells equals the oracle, however its centers are grouped."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans
 from gpukmeans.backends import memory
-from gpukmeans.backends.cpu import cells
-from tests.checks import assert_equals_oracle, assert_same_fit, blobs
-from tests.test_screens import KINDS, make_data, problems
+from gpukmeans.backends.cpu import cell_layout, cells
+from tests import oracle
+from tests.checks import assert_equals_oracle, assert_same_fit, blobs, plainly
+from tests.test_screens import KINDS, make_data
 
-pytestmark = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
-
-
-@pytest.fixture(autouse=True)
-def passes(monkeypatch):
-    """Let the screen serve the smallest problems, and count the chunks that it assigns."""
-    calls, assign = [], cells.CellScreen.assign
-    monkeypatch.setattr(cells, "FEWEST_CLUSTERS", 1)
-    monkeypatch.setattr(cells, "FEWEST_CELL_ROWS", 1)
-    monkeypatch.setattr(cells.CellScreen, "assign", lambda *a: calls.append(1) or assign(*a))
-    return calls
+pytestmark = pytest.mark.parametrize("screen", ["cpu-float32", "cpu-int8"], indirect=True)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_hard_data(engine, passes, monkeypatch, kind):
-    monkeypatch.setattr(cells, "EXACT_REGRET", 0)
+def test_groups_that_share_their_slack(screen, monkeypatch, kind):
+    monkeypatch.setattr(cells, "MOST_GROUPS", 16)
     X = make_data(kind, 1300, 6, 1, np.float64)
     assert_equals_oracle(X, X[:70], max_iter=6)
-    assert passes
 
 
+@pytest.mark.parametrize("most_groups", [7, 40])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_bounds_hold_to_convergence(engine, metric):
+def test_bounds_hold_to_convergence(screen, monkeypatch, metric, most_groups):
+    monkeypatch.setattr(cells, "MOST_GROUPS", most_groups)
     X = blobs(4000, 2 + (metric == "cosine"))
     assert assert_equals_oracle(X, X[:40], max_iter=300, tol=0, metric=metric).n_iter_ > 20
 
 
-def test_the_most_centers(engine, passes):
-    X = blobs(1100, 3)
-    assert_equals_oracle(X, X[: cells.MOST_CLUSTERS], max_iter=3)
-    assert passes
+@pytest.mark.parametrize("kind", ["blobs", "ties"])
+def test_more_centers_than_a_block(screen, kind):
+    X = make_data(kind, 2 * cell_layout.BLOCK + 100, 9, 0, np.float32)
+    assert_equals_oracle(X, X[: 2 * cell_layout.BLOCK + 9], max_iter=3, empty_cluster="keep")
 
 
-@settings(max_examples=30)
-@given(problem=problems(300, st.integers(1, 16)))
-def test_random_problems(engine, problem):
-    assert_equals_oracle(**problem)
+@pytest.mark.parametrize("kind", ["blobs", "offset", "fill values", "near ties", "wild rows"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_many_columns(screen, kind, dtype):
+    X = make_data(kind, 300, 133, 2, dtype)
+    assert_equals_oracle(X, X[:11], max_iter=5)
 
 
-def test_restarts_refinement_and_streaming(engine, monkeypatch):
-    X, model = blobs(3000, 3), KMeans(20, n_init=2, random_state=0, max_iter=8)
-    found = [KMeans(**model.get_params()).fit(X)]
-    with monkeypatch.context() as patch:  # room for the bounds, but not for every copy
-        patch.setattr(memory, "budget_of", lambda job, backend, wanted: wanted - 500_000)
-        found.append(KMeans(**model.get_params()).fit(X))
-    monkeypatch.setattr(cells, "FEWEST_CLUSTERS", 999)
-    for other in found:
-        assert_same_fit(other, model.fit(X))
+def test_any_sequence_of_centers(screen):
+    """A few centers jump or creep at a time, and the others stay exactly where they are."""
+    rng, X, backend = np.random.default_rng(0), blobs(3000, 2), screen()
+    rows, centers = backend.load(X), X[:30].astype(np.float64)
+    assigner = backend.assigner(rows, len(centers))
+    for step in 10.0 ** rng.uniform(-3, 0.5, 60):
+        centers = centers + step * rng.normal(size=centers.shape) * (rng.random((30, 1)) < 0.1)
+        assert_array_equal(assigner.assign(rows, centers), oracle.assign(X, centers)[0])
+
+
+def test_restarts_refinement_and_streaming(screen, monkeypatch):
+    X, options = blobs(3000, 3), {"n_init": 2, "random_state": 0, "max_iter": 8}
+    wanted = plainly(lambda: KMeans(20, **options).fit(X))
+    assert_same_fit(KMeans(20, **options).fit(X), wanted)
+    monkeypatch.setattr(memory, "budget_of", lambda job, backend, wanted: wanted - 200_000)
+    assert_same_fit(KMeans(20, **options).fit(X), wanted)

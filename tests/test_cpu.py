@@ -7,12 +7,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from skimage import data
 
 from gpukmeans import KMeans
 from gpukmeans.backends import selection, threads
-from gpukmeans.backends.cpu import assigner, compiling, target, wide
+from gpukmeans.backends.cpu import assigner, compiling, target
 from gpukmeans.backends.cpu.backend import CpuBackend
+from tests import oracle
 from tests.checks import assert_equals_oracle, assert_same_fit, blobs, run_python
 from tests.test_screens import make_data
 
@@ -54,16 +56,12 @@ def test_sums_split_by_cluster(engine, monkeypatch):
 def test_bytes_give_way_when_they_rule_out_too_little(engine, kind, bytes_serve):
     X = make_data(kind, 2000, 100, 0, np.float32)
     backend = engine()
-    chosen = assigner.CpuAssigner(backend, backend.load(X))
-    chosen.assign(backend.load(X), X[:200].astype(np.float64))
-    assert chosen.screen.as_bytes == bytes_serve
-
-
-@pytest.mark.parametrize("screen", ["cpu-float32"], indirect=True)
-def test_rows_without_room_for_their_candidates(screen, monkeypatch):
-    monkeypatch.setattr(wide, "MOST_CANDIDATES", 50)
-    X = make_data("ties", 1500, 6, 0, np.float32)
-    assert_equals_oracle(X, X[:200], max_iter=5)
+    chosen = assigner.CpuAssigner(backend.load(X), 200, n_threads=2)
+    centers = X[:200].astype(np.float64)
+    wanted = oracle.assign(X, centers)[0]
+    assert_array_equal(chosen.assign(backend.load(X), centers), wanted)
+    assert chosen.screen.form.as_bytes == bytes_serve
+    assert_array_equal(backend.nearest(backend.load(X), centers), wanted)
 
 
 @tuned

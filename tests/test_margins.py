@@ -87,18 +87,35 @@ def test_truncation_in_the_tensor_cores(cut):
             assert gpu_label(X, centers, "float32", cut) == int(cut)
 
 
-@pytest.mark.parametrize("cut", [False, True])
-def test_rounding_of_the_cpu_bytes(cut):
-    from gpukmeans.backends.cpu import assigner, encoding, wide
+def cpu_labels(X, centers, as_bytes, cut):
+    """`cut` divides the bounds on each pair's error."""
+    from gpukmeans.backends.cpu import assigner, cells, encoding
 
-    if not encoding.LEVELS:
-        pytest.skip("this processor has no dot product of bytes")
-    X, centers = misleading_rounding(SIZE / 128, encoding.LEVELS)
-    screen = wide.WideScreen(D, 2, Frame(np.zeros(D), 1.0, 2.0**-48), as_bytes=True)
-    encoded = screen.encode_centers(centers, assigner.NO_DRIFTS)
-    if cut:
-        encoded.panels.view(np.float32)[:, [encoding.ERROR, encoding.LENGTH]] /= 2
-    assert assigner._assign_once(screen, X, encoded)[0].tolist() == [int(cut)]
+    identity = Frame(np.zeros(X.shape[1]), 1.0, 2.0**-48)
+    screen = cells.CellScreen(X.shape[1], len(centers), identity, as_bytes)
+    encoded, rows = screen.encode_centers(centers, assigner.NO_DRIFTS), screen.allocate(len(X))
+    encoded.lines[:, screen.form.n_words + np.array([encoding.ERROR, encoding.LENGTH])] /= cut
+    assert not assigner._run(screen, X, rows, encoded, n_threads=1).has_given_up
+    return rows.labels.tolist()
+
+
+@pytest.mark.parametrize("cut", [1, 2])
+@pytest.mark.parametrize("screen", ["cpu-int8"], indirect=True)
+def test_rounding_of_the_cpu_bytes(screen, cut):
+    from gpukmeans.backends.cpu.encoding import LEVELS
+
+    assert cpu_labels(*misleading_rounding(SIZE / 128, LEVELS), True, cut) == [cut > 1]
+
+
+@pytest.mark.parametrize("cut", [1, 8])
+def test_long_sums_on_the_cpu(cut):
+    """After one large product, every small one is rounded: center 0's down, and the other's up."""
+    row, unit = np.r_[1.0, np.full(4095, 2.0**-10)], 2.0**-23
+    centers = np.array([np.r_[1.0, np.full(4095, step * unit * 2**10)] for step in (0.49, 0.51)])
+    centers[1, -1] = np.sqrt(1500 * unit)  # costs more than its larger products truly gain
+    row[-1] = 0
+    assert oracle.assign(row[None], centers)[0] == [0]
+    assert cpu_labels(row[None], centers, False, cut) == [cut > 1]
 
 
 @pytest.mark.parametrize("cut", [False, True])

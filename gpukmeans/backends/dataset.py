@@ -112,7 +112,7 @@ class Dataset:
     def inertia(self) -> Fraction:
         """Return the exact weighted sum of distances under the last assignment."""
         if self._cost is None:
-            self._cost = self.total(Shares(self.nearest))
+            self._cost = self.crew.fold(partial(questions.cost, self.nearest), operator.add)
         return self._cost + self.weights.zero_weight
 
     def spread(self) -> float:

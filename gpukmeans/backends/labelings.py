@@ -4,7 +4,7 @@ All that a shard keeps is a cache of their results. So it can be dropped to save
 with a worker, and no bit changes.
 """
 
-import uuid
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def new_token() -> int:
-    return uuid.uuid4().int
+    return int.from_bytes(os.urandom(16))
 
 
 @dataclass

@@ -9,9 +9,11 @@ from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.matrix import working_columns
 
 MB = 1 << 20
-ROW_BYTES = 200  # labels, bounds, weights, and what seeding works with
+ROW_BYTES = 104  # labels, weights, and what seeding works with
+BOUND_BYTES = 96  # for each row, at most
 CENTER_BYTES = 512  # for each value of the centers; seeding merges the sums of 3k clusters
 THREAD_BYTES = 3 * MB // 2
+STRIP_BYTES, LIST_BYTES = 256, 32  # that a thread adds for each column, and for each center
 TEMPORARY_BYTES = 128  # for each value of a chunk of plain array operations
 MERGE_CELLS = 1 << 17  # of the distances between centers, at a time
 UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
@@ -22,22 +24,25 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 class Needs(NamedTuple):
     fixed: int
     per_row: int  # while it is being worked on
+    optional: int  # for each row: a screening copy that the backend can do without
 
     def of(self, n_rows: int) -> int:
-        return self.fixed + n_rows * self.per_row
+        return self.fixed + n_rows * (self.per_row + self.optional)
 
 
 def needs_of(job: Job, backend: Backend) -> Needs:
     """Return the most that a fit allocates on the backend, with a screening copy in float32."""
     n_features, k = job.matrix.shape[1], job.n_clusters
     fixed = CENTER_BYTES * k * (n_features + 8) + 32 * min(9 * k * k, MERGE_CELLS)
+    fixed += workspace_of(backend) + (0 if job.metric.has_means else _medians_of(backend))
+    n_columns, size = working_columns(job.matrix), job.matrix.dtype.itemsize
+    if backend.device != "cpu":
+        per_row = ROW_BYTES + BOUND_BYTES + n_columns * (4 + size * (job.gpu is None))
+        return Needs(fixed, per_row, 0)
+    fixed += backend.n_threads * (STRIP_BYTES * n_columns + LIST_BYTES * k)
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
-    n_copies = 3 * job.is_read_in_parts if backend.device == "cpu" else int(job.gpu is None)
-    per_row = working_columns(job.matrix) * (4 + n_copies * job.matrix.dtype.itemsize) + ROW_BYTES
-    return Needs(
-        fixed + workspace_of(backend) + (0 if job.metric.has_means else _medians_of(backend)),
-        per_row,
-    )
+    read = 3 * size * n_columns * job.is_read_in_parts
+    return Needs(fixed, ROW_BYTES + min(k // 16 + 2, BOUND_BYTES) + read, 4 * n_columns + 32)
 
 
 def workspace_of(backend: Backend) -> int:

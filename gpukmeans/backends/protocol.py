@@ -145,6 +145,9 @@ class Backend(Protocol):
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
         """Return each row's distance to the center that its label names."""
 
+    def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
+        """Return the `total` of the `label_distances`."""
+
     def nearest(self, rows: Rows, centers: Array) -> Array:
         """Assign rows once, in bounded memory."""
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.backends import tickets
+from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.labelings import Labeling, Shares
+from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import Array, ClusterSums, HostArray
 from gpukmeans.backends.shard import Shard
 
@@ -42,17 +44,23 @@ def total(shares: Shares, shard: Shard) -> Fraction:
     return shard.backend.total(shares.evaluate(shard))
 
 
+def cost(labeling: Labeling, shard: Shard) -> Fraction:
+    return shard.cost(labeling)
+
+
 def squared_gaps(labeling: Labeling, shard: Shard) -> Fraction:
-    gaps = shard.squared_gaps(shard.backend.put(labeling.centers), shard.labels(labeling))
-    return shard.backend.total(gaps, shard.weights)
+    rows, centers = replace(shard.rows, metric=EUCLIDEAN), shard.backend.put(labeling.centers)
+    return shard.backend.cost(rows, shard.weights, centers, shard.labels(labeling))
 
 
 def sizes(labeling: Labeling, only_weighted: bool, shard: Shard) -> HostArray:
     labels = shard.labels(labeling)
     labels = labels[shard.weights > 0] if only_weighted and shard.weights is not None else labels
-    if not len(labels):
-        return np.zeros(len(labeling.centers), np.int64)
-    return shard.backend.to_host(shard.backend.xp.bincount(labels, minlength=len(labeling.centers)))
+    backend, count = shard.backend, len(labeling.centers)
+    found = backend.xp.zeros(count, np.int64)
+    for chunk in row_chunks(len(labels), 1, backend.chunk_size):  # each is widened to int64
+        found += backend.xp.bincount(labels[chunk], minlength=count)
+    return backend.to_host(found)
 
 
 def cluster_tickets(labeling: Labeling, rate: float, shard: Shard) -> HostArray:

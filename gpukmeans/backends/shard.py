@@ -55,6 +55,7 @@ class Shard:
         self._minimizers: Minimizers | None = None
         self._assigned: tuple[int, int | None] = (0, None)  # the clusters and the run
         self._summed_run: int | None = None
+        self._summed_token = 0  # of the labeling that the sums follow
 
     @property
     def rows(self) -> Rows:
@@ -106,6 +107,13 @@ class Shard:
             found.distances = self.backend.label_distances(self.rows, centers, found.labels)
         return found.distances
 
+    def cost(self, labeling: Labeling) -> Fraction:
+        """Return the weighted sum of the `distances`, without keeping them."""
+        backend, found = self.backend, self._find(labeling)
+        if found.distances is not None:
+            return backend.total(found.distances, self.weights)
+        return backend.cost(self.rows, self.weights, backend.put(labeling.centers), found.labels)
+
     def squared_gaps(self, centers: Array, labels: Array) -> Array:
         """Return squared Euclidean distances, whatever the metric."""
         return self.backend.label_distances(replace(self.rows, metric=EUCLIDEAN), centers, labels)
@@ -121,6 +129,7 @@ class Shard:
     def sums(self, labeling: Labeling) -> ClusterSums:
         """Return each cluster's exact sums. Within a run, only the rows that moved are read."""
         backend, shares, count = self.backend, self.weighing.shares, len(labeling.centers)
+        self._part_labels()
         labels, sums = self.labels(labeling), self._sums
         if sums is None or labeling.run is None or len(sums.limbs) != count:
             sums = empty_sums(backend, self.rows, shares, count)
@@ -128,7 +137,7 @@ class Shard:
             sums.limbs.fill(0)
             sums.labels.fill(UNASSIGNED)
         if labeling.run is not None:
-            self._sums, self._summed_run = sums, labeling.run
+            self._sums, self._summed_run, self._summed_token = sums, labeling.run, labeling.token
         backend.reduce(self.rows, shares, labels, sums)
         return sums
 
@@ -147,7 +156,8 @@ class Shard:
         state, copy = self._assigner.footprint() if self._assigner else (0, 0)
         assigner_holds_labels = state > 0
         arrays = [*(self._weighing or ())[:2]]
-        arrays += [self._sums.limbs, self._sums.labels] if self._sums else []
+        if self._sums:
+            arrays += [self._sums.limbs, None if self._sums_are_current else self._sums.labels]
         state += sum(array.nbytes for array in arrays if array is not None)
         state += 4 * self.n_rows * (True in self._found and not assigner_holds_labels)
         if self._rows is not None and self.backend.device != "cpu":
@@ -160,6 +170,8 @@ class Shard:
             self._rows = None
             if self._assigner is not None:
                 self._assigner.rest(keep_copy)
+        if self._sums and self._sums_are_current:  # one array of labels serves until the next pass
+            self._sums = replace(self._sums, labels=None)
         if not keep_copy:
             self._found.pop(False, None)
             if True in self._found:
@@ -167,10 +179,19 @@ class Shard:
         if not keep_state:
             self._found, self._assigner, self._sums, self._weighing = {}, None, None, None
 
+    @property
+    def _sums_are_current(self) -> bool:
+        return True in self._found and self._found[True][0] == self._summed_token
+
+    def _part_labels(self) -> None:
+        if self._sums and self._sums.labels is None:
+            self._sums = replace(self._sums, labels=self._found[True][1].labels.copy())
+
     def _find(self, labeling: Labeling) -> Found:
         kind = isinstance(labeling, Nearest)
         if kind not in self._found or self._found[kind][0] != labeling.token:
             if kind:
+                self._part_labels()
                 self._found.pop(kind, None)  # its labels are about to be overwritten
             self._found[kind] = labeling.token, labeling.evaluate(self)
         return self._found[kind][1]

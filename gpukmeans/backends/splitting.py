@@ -18,6 +18,7 @@ from gpukmeans.backends.shard import Shard
 WORKING_SHARE = 4  # a quarter of the room is for the chunk at work, and the rest for what is kept
 FEWEST_CHUNK_BYTES = 1 << 20  # a smaller chunk costs more to dispatch than to compute
 MOST_HOST_CHUNK_BYTES = 256 << 20
+ENOUGH_THREAD_ROWS, ENOUGH_CLUSTER_ROWS = 1 << 17, 512
 SAMPLE_BYTES = 12  # for each row; see `batched_seeding.py`, whose sample is at most an eighth
 
 
@@ -41,7 +42,8 @@ def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dat
     held += 0 if weights is None else 2 * weights.nbytes
     needs = memory.needs_of(job, backend)
     memory.refuse_below(
-        min(held + needs.of((WORKING_SHARE + 1) * _fewest_rows(needs)), wanted), job
+        min(held + needs.fixed + (WORKING_SHARE + 1) * _fewest_rows(needs) * needs.per_row, wanted),
+        job,
     )
     return _split(job, weights, backends, held, reads_ahead=job.is_read_in_parts)
 
@@ -56,9 +58,14 @@ def _split(
         needs, n_here = memory.needs_of(job, backend), part.stop - part.start
         wanted = held + needs.of(2 * n_here)
         room = memory.budget_of(job, backend, wanted) - held - needs.fixed
-        working = room // WORKING_SHARE
-        working = min(working, MOST_HOST_CHUNK_BYTES) if backend.device == "cpu" else working
-        length = n_here if room >= n_here * needs.per_row else working // needs.per_row
+        length = room // WORKING_SHARE // (needs.per_row + needs.optional // 4)  # a copy in bytes
+        if holds_all := room >= n_here * (needs.per_row + needs.optional):
+            length = n_here
+        elif backend.device == "cpu":  # a longer chunk would be no faster, and leave less room
+            enough = max(
+                ENOUGH_THREAD_ROWS * backend.n_threads, ENOUGH_CLUSTER_ROWS * job.n_clusters
+            )
+            length = min(length, enough, MOST_HOST_CHUNK_BYTES // needs.per_row)
         length = max(length, _fewest_rows(needs))
         shards = []
         for start in range(part.start, part.stop, length):
@@ -68,11 +75,11 @@ def _split(
             shards.append(
                 Shard(backend, read, span, None if weights is None else weights[rows], job.metric)
             )
-        spare = room if len(shards) == 1 else room - length * needs.per_row
+        spare = room if holds_all else room - length * needs.per_row
         streams.append(Stream(shards, spare, reads_ahead))
 
     lead = backends[0] if backends[0].device == "cpu" else selection.cpu_backend(None, job)
-    subsetter = partial(_subset, job, backends, held + length * needs.per_row * (len(shards) > 1))
+    subsetter = partial(_subset, job, backends, held + length * needs.per_row * (not holds_all))
     return Dataset(lead, Streams(streams), job.matrix, job.metric, job.n_clusters, subsetter)
 
 

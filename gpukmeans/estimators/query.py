@@ -82,9 +82,8 @@ class Query:
         with backend.active():
             centers = self._checked_centers(limit)
             for chunk, rows in self._chunks(limit, result_bytes=0):
-                distances = backend.label_distances(rows, centers, backend.nearest(rows, centers))
                 chunk_weights = None if weights is None else backend.put(weights[chunk])
-                total += backend.total(distances, chunk_weights)
+                total += backend.cost(rows, chunk_weights, centers, backend.nearest(rows, centers))
         return total
 
     def _checked_centers(self, limit: float) -> Array:

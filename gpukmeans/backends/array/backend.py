@@ -104,6 +104,9 @@ class ArrayBackend:
             )
         return distances
 
+    def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
+        return self.total(self.label_distances(rows, centers, labels), weights)
+
     def nearest(self, rows: Rows, centers: Array) -> Array:
         if can_screen(rows.values.shape[1], len(centers)):
             return self._screen_once(rows, centers)

@@ -32,6 +32,7 @@ from gpukmeans.backends.protocol import (
 from gpukmeans.backends.threads import Result
 
 FLAT_ROW = 512
+COST_ROWS = 1 << 15  # their distances stay in the cache
 SAMPLED_LABELS = 256  # tell how many rows are about to move
 MOST_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows
 NO_WEIGHTS = np.empty(0)
@@ -88,6 +89,24 @@ class CpuBackend(ArrayBackend):
 
         self.spread(work, len(labels), padded.shape[1] / 4)
         return distances
+
+    def cost(
+        self, rows: Rows, weights: HostArray | None, centers: HostArray, labels: HostArray
+    ) -> Fraction:
+        padded = distance.pad(centers)
+
+        def work(start: int, stop: int) -> HostArray:
+            part, distances = np.zeros(limbs.ALL_LIMBS, np.int64), np.empty(COST_ROWS)
+            for first in range(start, stop, COST_ROWS):
+                some = slice(first, min(first + COST_ROWS, stop))
+                count, reader = some.stop - first, reader_of(rows.values[some])
+                distance.label_distances(
+                    rows.metric, reader, 0, count, padded, labels[some], distances
+                )
+                summing.add_up(distances, _or_none(weights)[some], 0, count, part)
+            return part
+
+        return limbs.to_fraction(sum(self.spread(work, len(labels), 2 + padded.shape[1] / 4)))
 
     def nearest_unchecked(
         self, values: HostArray, metric: Metric, centers: HostArray, limit: float
@@ -193,7 +212,7 @@ class CpuBackend(ArrayBackend):
             summing.add_up(values, _or_none(weights), start, stop, part)
             return part
 
-        return limbs.to_fraction(np.sum(self.spread(work, len(values), 1.5), axis=0))
+        return limbs.to_fraction(sum(self.spread(work, len(values), 1.5)))
 
     def add_distances(self, distances: HostArray, seen: Tally, seeing: Tally) -> None:
         tallying.add_distances(distances, seen, seeing)

@@ -15,7 +15,7 @@ from gpukmeans.backends.cpu.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.reading import Reader, read
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.cpu.target import CELL, LANES, TILE_CENTERS
-from gpukmeans.backends.cpu.tile import score_bytes, score_floats
+from gpukmeans.backends.cpu.tile import score_tile
 from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.frame import FAR, Frame
 from gpukmeans.backends.protocol import HostArray
@@ -23,6 +23,7 @@ from gpukmeans.backends.protocol import HostArray
 SQUARE = LANES * LANES
 ALL_LANES = (1 << CELL) - 1
 RIVAL_RUN = 64
+MOST_LINES = 32  # prefetched for each tile; a processor drops what it has no room for
 # In scores from bytes: a canonical distance, and what float32 adds to a score and to reading a row
 EXACT_COST, FLOAT_SCORE_COST, FLOAT_ROW_COST = 64, 3, 96
 
@@ -151,21 +152,14 @@ def _score(
     """Score the wanted centers, note their gains and the rivals, and count those."""
     form, floor, side = centers.form, np.float32(frame.floor), first // CELL & 1
     norm, best = simd.load(strip, form.n_words + NORM, CELL), simd.splat(INFINITY, CELL)
-    lines_per_tile, n_fetched, n_rivals = n_lines * TILE_CENTERS // count + 1, 0, 0
+    lines_per_tile, n_fetched, n_rivals = min(n_lines * TILE_CENTERS // count + 1, MOST_LINES), 0, 0
     for block in range(0, count, BLOCK):
         size = min(BLOCK, count - block)
         # A block is held against the best score so far, so with several the own centers go first.
         for slot in range(0 if block == 0 and count > BLOCK else CELL, CELL + size, TILE_CENTERS):
             prefetch_some(work.lines, n_lines, n_fetched, lines_per_tile)
             n_fetched, at = n_fetched + lines_per_tile, block + slot
-            if form.as_bytes:
-                best = score_bytes(
-                    strip, form.n_words, centers.lines, work.wanted, at, work.scores, slot, best
-                )
-            else:
-                best = score_floats(
-                    strip, form.n_words, centers.lines, work.wanted, at, work.scores, slot, best
-                )
+            best = score_tile(form, strip, centers.lines, work.wanted, at, work.scores, slot, best)
         reach = (upper_bound(best + norm, floor, norm, form.gamma) + floor) * (UP * UP)
         # A center is ruled out for a row if its score plus this is positive.
         offset = simd.where(reach < FAR, norm - reach * reach, -INFINITY)

@@ -18,7 +18,7 @@ class CellRows(NamedTuple):
     """Places are rows in the order of the cells. Repeats of the last row fill the last cell."""
 
     labels: HostArray
-    order: HostArray  # the row at each place
+    order: HostArray  # the row at each place, and of one more cell
     own: HostArray  # the label at each place; at first the blank center
     slack: HostArray  # [cells or none, groups]: the upper halves of float32
     strips: HostArray  # [cells or none, lines, CELL]: the screening copy

@@ -16,13 +16,15 @@ from gpukmeans.backends.cpu.grouping import group_neighbors
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
 from gpukmeans.backends.cpu.screen import Outcome
 from gpukmeans.backends.cpu.target import CELL, LANES
-from gpukmeans.backends.cpu.transposing import strip_copier
+from gpukmeans.backends.cpu.transposing import copier_of, suits_float32
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.protocol import Footprint, HostArray
 
 MOST_GROUPS = 1536  # their slack then takes 96 bytes a row
 NEIGHBORS = 32  # centers are ordered down to runs of about so many
 FULL_CELLS = 8  # where a cluster fills so many on average, the order of the clusters hardly matters
+SAMPLED_LABELS = 4096
+ORDINARY_REACH = 4  # in the frame; centers beyond it may be those of fill values
 PATIENCE = 0.25  # bytes give up once they have lost so much of a pass against float32
 
 
@@ -35,12 +37,13 @@ class CellScreen:
         self.n_features, self.n_clusters, self.frame = n_features, n_clusters, frame
         self.form = encoding.Format.of(n_features, as_bytes)
         self.row_cost = 5 + n_features / 8 + n_clusters * (self.form.n_words + 8) / (8 * LANES)
+        self.suits_float32 = suits_float32(frame)
         self._group(np.arange(n_clusters))
 
     def allocate(self, n_rows: int) -> CellRows:
-        order = np.arange(round_up(n_rows, CELL), dtype=np.uint32)
+        order = np.arange(round_up(n_rows, CELL) + CELL, dtype=np.uint32)
         order[n_rows:] = n_rows - 1
-        own = np.full(len(order), self.n_clusters, np.uint32)
+        own = np.full(len(order) - CELL, self.n_clusters, np.uint32)
         return CellRows(np.empty(n_rows, np.int32), order, own, self._slack(0), *self._copy(0))
 
     def footprint(self, n_rows: int) -> Footprint:
@@ -58,16 +61,17 @@ class CellScreen:
         if len(rows.slack):  # an earlier run has sorted the rows
             rows.slack.fill(0)
             return rows
+        self._center_frame(rows.labels, padded)
         # Bytes leave rows to be read again, which is slow out of order unless each is in one piece.
         if not self.form.as_bytes or matrix.strides[1] == matrix.itemsize:
             ranks = clusters.argsort().astype(np.min_scalar_type(self.n_clusters - 1))
             rows.order[:n_rows] = ranks[rows.labels].argsort(kind="stable")
             rows.order[n_rows:] = rows.order[n_rows - 1]
-            rows.own[:] = rows.labels[rows.order]
-        return rows._replace(slack=self._slack(len(rows.order) // CELL))
+            rows.own[:] = rows.labels[rows.order[:-CELL]]
+        return rows._replace(slack=self._slack(len(rows.own) // CELL))
 
     def with_copy(self, rows: CellRows, has_copy: bool) -> CellRows:
-        n_cells = len(rows.order) // CELL * has_copy
+        n_cells = len(rows.own) // CELL * has_copy
         return rows if len(rows.strips) == n_cells else CellRows(*rows[:-2], *self._copy(n_cells))
 
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> CellCenters:
@@ -80,9 +84,25 @@ class CellScreen:
     def assign(
         self, matrix: HostArray, rows: CellRows, centers: CellCenters, turns: HostArray
     ) -> Outcome:
-        copier, work = strip_copier(matrix.dtype).address, new_workspace(self.n_features, centers)
+        copier, work = (
+            copier_of(matrix, self.suits_float32),
+            new_workspace(self.n_features, centers),
+        )
         arguments = reader_of(matrix), turns, self.frame, rows, centers, work, PATIENCE
         return Outcome(*cell_kernel.assign(copier, *arguments))
+
+    def _center_frame(self, labels: HostArray, padded: HostArray) -> None:
+        """Margins grow with the centers' norms, and a sample's median is far from the mean."""
+        offset, scale = self.frame[:2]
+        moves = padded - offset
+        sizes = np.bincount(labels[:: len(labels) // SAMPLED_LABELS + 1], minlength=len(padded))
+        sizes[np.abs(moves).max(axis=1) * scale > ORDINARY_REACH] = 0
+        if self.form.is_measured and sizes.any():
+            offset = offset + np.einsum("i,ij->j", sizes / sizes.sum(), moves)
+            self.frame = self.frame._replace(offset=offset)
+            if self.suits_float32:
+                self.frame = self.frame._replace(offset=np.float32(offset).astype(np.float64))
+            self.suits_float32 = suits_float32(self.frame)
 
     def _group(self, clusters: HostArray) -> None:
         size = ceil_div(self.n_clusters, MOST_GROUPS)

@@ -3,21 +3,21 @@
 Both are made of 32-bit words, kept as float32 whatever they hold: one column, or four as bytes.
 A strip of rows is [words + measures, CELL]. A center is a line of words, measures and starts; the
 starts are where its dot products begin, so as to take the offset of the rows' bytes out again.
-Its float words are times -2, and begin from its norm.
+Without measures its words are times -2, and its dot products begin from its norm.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.chunks import ceil_div, round_up
+from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import ONE, ZERO
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.reading import Reader, aligned_empty, reader_of
 from gpukmeans.backends.cpu.target import BYTE_DOT, CELL
-from gpukmeans.backends.cpu.transposing import read_strip, strip_copier
-from gpukmeans.backends.frame import Frame, gamma_of
+from gpukmeans.backends.cpu.transposing import copier_of, read_strip
+from gpukmeans.backends.frame import UNIT_ROUNDOFF, Frame, gamma_of
 from gpukmeans.backends.protocol import HostArray
 
 LEVELS = BYTE_DOT.levels if BYTE_DOT else 1
@@ -28,9 +28,12 @@ RUN = SHORT_RUN or 8  # words whose squares are added in float32
 LONGEST_HALF_RUN = 179
 ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the lowest bits
 SMALLEST_STEP = 2.0**-60
+TWO_CELLS = 2 * CELL
+# From there on, gamma would swamp centers that lie close together.
+FEWEST_MEASURED_FLOATS = 128
 LOST_ERROR = 2.0**-50  # more than squares that underflow can hide
 
-# The measures, after the words. Floats have only the first.
+# The measures, after the words. Few floats have only the first.
 NORM = 0  # (1 - gamma) times the squared norm
 STEP = 1  # what one unit of the copy is worth; for centers, times -2
 ERROR = 2  # how far the copy is from the true point, at most; for centers, doubled
@@ -40,18 +43,21 @@ FIRST_START = 4
 
 class Format(NamedTuple):
     as_bytes: bool
+    is_measured: bool  # whether errors are bounded pair by pair, or all left to gamma
     n_words: int
     gamma: np.float32
 
     @classmethod
     def of(cls, n_features: int, as_bytes: bool) -> "Format":
-        n_words = round_up(ceil_div(n_features, 4), SHORT_RUN or 1) if as_bytes else n_features
-        gamma = gamma_of(RUN if as_bytes else n_features)  # bytes multiply exactly
-        return cls(as_bytes, n_words, np.float32(gamma))
+        if not as_bytes and n_features < FEWEST_MEASURED_FLOATS:
+            return cls(False, False, n_features, np.float32(gamma_of(n_features)))
+        n_words = round_up(n_features, 4)
+        n_words = round_up(n_words // 4, SHORT_RUN or 1) if as_bytes else n_words
+        return cls(as_bytes, True, n_words, np.float32(gamma_of(RUN)))
 
     @property
     def strip_lines(self) -> int:
-        return self.n_words + (FIRST_START if self.as_bytes else 1)
+        return self.n_words + (FIRST_START if self.is_measured else 1)
 
     @property
     def center_length(self) -> int:
@@ -59,8 +65,9 @@ class Format(NamedTuple):
         return self.strip_lines + n_starts * self.as_bytes
 
     def new_floats(self, n_features: int) -> HostArray:
-        """Return room for a strip on its way to bytes."""
-        floats = aligned_empty((4 * self.n_words * self.as_bytes, CELL), np.float32)
+        """Return room for a strip on its way to being measured."""
+        n_lines = self.n_words * (4 if self.as_bytes else self.is_measured)
+        floats = aligned_empty((n_lines, CELL), np.float32)
         floats[n_features:] = 0
         return floats
 
@@ -76,39 +83,52 @@ def encode_strip(
     floats: HostArray,  # scratch
     strip: HostArray,  # OUT
 ) -> None:
-    read_strip(copier, reader, ids, CELL, frame, floats if form.as_bytes else strip)
-    if form.as_bytes:
-        _round_to_bytes(floats, form, offset, strip)
-        return
-    norm = simd.splat(ZERO, CELL)
-    for j in range(form.n_words):
-        norm = simd.multiply_add(simd.load(strip, j, CELL), simd.load(strip, j, CELL), norm)
+    read_strip(copier, reader, ids, CELL, frame, floats if form.is_measured else strip)
+    if form.is_measured:
+        norm, step = _norm_and_step(floats)
+        if form.as_bytes:
+            error = _round_to_bytes(floats, step, offset, strip) * (ONE + form.n_words * form.gamma)
+        else:  # what adding up a dot product can lose counts as the copy's error
+            step, error = simd.splat(ONE, CELL), simd.sqrt(norm) * (form.n_words * UNIT_ROUNDOFF)
+            for j in range(form.n_words):
+                simd.store(strip, j, simd.load(floats, j, CELL))
+        error = error + LOST_ERROR
+        simd.store(strip, form.n_words + STEP, step)
+        simd.store(strip, form.n_words + ERROR, error)
+        simd.store(strip, form.n_words + LENGTH, (simd.sqrt(norm) + error) * (ONE + form.gamma))
+    else:
+        norm = simd.splat(ZERO, CELL)
+        for j in range(form.n_words):
+            norm = simd.multiply_add(simd.load(strip, j, CELL), simd.load(strip, j, CELL), norm)
     simd.store(strip, form.n_words + NORM, norm * (ONE - form.gamma))
 
 
 @inline
-def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArray) -> None:
-    largest = heaviest = low = high = simd.splat(ZERO, CELL)
+def _norm_and_step(floats: HostArray) -> tuple[simd.Vec, simd.Vec]:
+    largest = heaviest = simd.splat(ZERO, CELL)
     total = simd.splat(0.0, CELL)
-    for word in range(form.n_words):
-        a, b = simd.load(floats, 4 * word, CELL), simd.load(floats, 4 * word + 1, CELL)
-        c, d = simd.load(floats, 4 * word + 2, CELL), simd.load(floats, 4 * word + 3, CELL)
-        first = simd.maximum(simd.absolute(a), simd.absolute(b))
-        second = simd.maximum(simd.absolute(c), simd.absolute(d))
-        largest = simd.maximum(largest, simd.maximum(first, second))
-        low = low + simd.multiply_add(a, a, b * b)
-        high = high + simd.multiply_add(c, c, d * d)
-        if word & (RUN - 1) == RUN - 1 or word == form.n_words - 1:
-            if SHORT_RUN:
-                heaviest = simd.maximum(heaviest, simd.maximum(low, high))
-            total = total + simd.convert(low + high, np.float64)
-            low = high = simd.splat(ZERO, CELL)
-    norm = simd.convert(total, np.float32)
+    for run in range(0, len(floats), 4 * RUN):
+        low = high = simd.splat(ZERO, CELL)
+        for j in range(run, min(run + 4 * RUN, len(floats)), 4):
+            a, b = simd.load(floats, j, CELL), simd.load(floats, j + 1, CELL)
+            c, d = simd.load(floats, j + 2, CELL), simd.load(floats, j + 3, CELL)
+            first = simd.maximum(simd.absolute(a), simd.absolute(b))
+            second = simd.maximum(simd.absolute(c), simd.absolute(d))
+            largest = simd.maximum(largest, simd.maximum(first, second))
+            low = low + simd.multiply_add(a, a, b * b)
+            high = high + simd.multiply_add(c, c, d * d)
+        if SHORT_RUN:
+            heaviest = simd.maximum(heaviest, simd.maximum(low, high))
+        total = total + simd.convert(low + high, np.float64)
     step = simd.maximum(largest * (1 / LEVELS), simd.sqrt(heaviest) * (1 / LONGEST_HALF_RUN))
-    step = simd.maximum(step, SMALLEST_STEP)
+    return simd.convert(total, np.float32), simd.maximum(step, SMALLEST_STEP)
 
+
+@inline
+def _round_to_bytes(floats: HostArray, step: simd.Vec, offset: int, strip: HostArray) -> simd.Vec:
+    """Return how far that moves each point."""
     per_step, rounder, error = 1.0 / step, ROUNDER + offset, simd.splat(ZERO, CELL)
-    for word in range(form.n_words):
+    for word in range(len(floats) // 4):
         packed, squares = simd.splat(np.int32(0), CELL), simd.splat(ZERO, CELL)
         for byte in range(4):
             value = simd.load(floats, 4 * word + byte, CELL)
@@ -118,11 +138,7 @@ def _round_to_bytes(floats: HostArray, form: Format, offset: int, strip: HostArr
             packed = packed | (simd.reinterpret(shifted, np.int32) & 255) << 8 * byte
         error = error + squares
         simd.store(strip, word, simd.reinterpret(packed, np.float32))
-    error = simd.sqrt(error) * (ONE + form.n_words * form.gamma) + LOST_ERROR
-    simd.store(strip, form.n_words + NORM, norm * (ONE - form.gamma))
-    simd.store(strip, form.n_words + STEP, step)
-    simd.store(strip, form.n_words + ERROR, error)
-    simd.store(strip, form.n_words + LENGTH, (simd.sqrt(norm) + error) * (ONE + form.gamma))
+    return simd.sqrt(error)
 
 
 def encode_centers(padded: HostArray, n_features: int, frame: Frame, form: Format) -> HostArray:
@@ -131,7 +147,7 @@ def encode_centers(padded: HostArray, n_features: int, frame: Frame, form: Forma
     lines[-1] = 0
     lines[-1, form.n_words + NORM] = np.inf
     strip = aligned_empty((form.center_length, CELL), np.float32)
-    copier, reader = strip_copier(padded.dtype).address, reader_of(padded[:, :n_features])
+    copier, reader = copier_of(padded, False), reader_of(padded[:, :n_features])
     _encode_centers(copier, reader, frame, form, form.new_floats(n_features), strip, lines)
     return lines
 
@@ -146,17 +162,18 @@ def _encode_centers(
     strip: HostArray,  # scratch, [length of a line, CELL]
     lines: HostArray,  # OUT
 ) -> None:
-    ids, stop = simd.scratch(np.uint32, CELL), len(lines) - 1
+    ids, stop = simd.scratch(np.uint32, TWO_CELLS), len(lines) - 1
     for first in range(0, stop, CELL):
-        for lane in range(CELL):
+        for lane in range(TWO_CELLS):
             ids[lane] = min(first + lane, stop - 1)
         encode_strip(copier, reader, simd.address(ids, 0), frame, form, 0, floats, strip)
-        if form.as_bytes:
+        if form.is_measured:
             _scale(strip, form.n_words + STEP, form.n_words + ERROR, -2.0)
             _scale(strip, form.n_words + ERROR, form.n_words + FIRST_START, 2.0)
-            _add_starts(strip, form.n_words)
         else:
             _scale(strip, 0, form.n_words, -2.0)
+        if form.as_bytes:
+            _add_starts(strip, form.n_words)
         for lane in range(min(CELL, stop - first)):
             for j in range(len(strip)):
                 lines[np.uint32(first + lane), j] = strip[j, lane]

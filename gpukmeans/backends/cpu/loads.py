@@ -116,6 +116,15 @@ def load_down(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any) -> Ty
 
 
 @literal_intrinsic
+def prefetch_down(typing: Any, rows: Any, offset: Any, lanes: Any) -> Typed:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for lane in map(I32, range(lanes.literal_value)):
+            simd.emit_prefetch(builder, builder.add(_reload(builder, args[0], lane), args[1]))
+
+    return types.void(rows, types.int64, lanes), code
+
+
+@literal_intrinsic
 def load_across(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any, width: Any) -> Typed:
     """Like `load_down` for `width` neighboring columns, one after the other in the result."""
     n_rows, n_columns = lanes.literal_value, width.literal_value

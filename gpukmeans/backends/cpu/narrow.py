@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.bounds import (
     DOWN,
@@ -27,7 +28,7 @@ from gpukmeans.backends.cpu.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.reading import CACHE_LINE, Reader, read, reader_of
 from gpukmeans.backends.cpu.screen import Outcome, RowScreen, SlackRows
 from gpukmeans.backends.cpu.target import LANES, STRIP
-from gpukmeans.backends.cpu.transposing import read_strip, strip_copier
+from gpukmeans.backends.cpu.transposing import copier_of, read_strip, suits_float32
 from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.frame import FAR, Frame
 from gpukmeans.backends.protocol import HostArray
@@ -53,17 +54,19 @@ class NarrowScreen(RowScreen):
 
     def __init__(self, n_features: int, n_clusters: int, frame: Frame) -> None:
         self.n_features, self.frame = n_features, frame
-        self.form = Format.of(n_features, as_bytes=False)
+        self.form, self.suits_float32 = Format.of(n_features, as_bytes=False), suits_float32(frame)
         self.row_cost = 1 + (n_clusters + 8) * (n_features + 5) / (8 * LANES)
 
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> NarrowCenters:
         lines = encode_centers(padded, self.n_features, self.frame, self.form)
-        return NarrowCenters(padded, lines, slack_losses(drifts), self.form.gamma)
+        losses = np.zeros(round_up(len(drifts), LANES), np.float32)
+        losses[: len(drifts)] = slack_losses(drifts)
+        return NarrowCenters(padded, lines, losses, self.form.gamma)
 
     def assign(
         self, matrix: HostArray, rows: SlackRows, centers: NarrowCenters, turns: HostArray
     ) -> Outcome:
-        copier = strip_copier(matrix.dtype).address
+        copier = copier_of(matrix, self.suits_float32)
         return Outcome(False, _assign(copier, reader_of(matrix), turns, self.frame, rows, centers))
 
 
@@ -113,7 +116,7 @@ def _list_in_doubt(
     for row in range(first, stop, LANES):
         marked = (1 << min(stop - row, LANES)) - 1
         if len(losses):
-            lost = simd.gather(losses, simd.load(rows.labels, row, LANES), 0)
+            lost = _look_up(losses, simd.load(rows.labels, row, LANES))
             left = (simd.load(rows.slack, row, LANES) - lost) * DOWN
             simd.store(rows.slack, row, left)
             marked &= simd.bits(left <= 0)
@@ -122,6 +125,21 @@ def _list_in_doubt(
         for at in range(count, count + 2 * STRIP, STRIP):
             simd.store(queue, at, simd.splat(queue[count - 1], STRIP))
     return count
+
+
+def _gathered(table: HostArray, labels: simd.Vec) -> simd.Vec:
+    return simd.gather(table, labels, 0)
+
+
+def _permuted(table: HostArray, labels: simd.Vec) -> simd.Vec:
+    found = simd.splat(ZERO, LANES)
+    for first in range(0, len(table), LANES):
+        some = simd.permute(simd.load(table, first, LANES), labels)
+        found = simd.where(labels >= first, some, found)
+    return found
+
+
+_look_up = inline(_permuted if LANES == 16 else _gathered)
 
 
 @inline
@@ -154,11 +172,11 @@ def _score(
     """Return each lane's best center, its slack and its norm."""
     best = second = simd.splat(INFINITY, STRIP)
     label, lines = simd.splat(np.int32(0), STRIP), centers.lines
-    share = 2 * ahead[1] // len(centers.padded) + 1
+    share, n_fetched = 2 * ahead[1] // len(centers.padded) + 1, 0
     # Two centers share each load, and keep enough additions in flight.
-    for center in range(0, len(centers.padded), 2):
-        prefetch_some(ahead[0], ahead[1], center // 2 * share, share)
-        other = np.uint32(center + 1)
+    for pair in range(len(lines) // 2):
+        prefetch_some(ahead[0], ahead[1], n_fetched, share)
+        center, other, n_fetched = np.uint32(2 * pair), np.uint32(2 * pair + 1), n_fetched + share
         score = simd.splat(lines[center, np.uint32(n_features)], STRIP)
         other_score = simd.splat(lines[other, np.uint32(n_features)], STRIP)
         for j in range(n_features):

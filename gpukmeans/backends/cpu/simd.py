@@ -39,6 +39,11 @@ def call_llvm(builder: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
+def emit_prefetch(builder: Any, location: Any) -> None:
+    pointer = builder.inttoptr(location, I32.as_pointer())
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
+
+
 def llvm_suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
@@ -208,6 +213,16 @@ def gather(typing: Any, array: Any, indices: Any, column: Any) -> Typed:
         return result
 
     return VectorType(array.dtype, indices.lanes)(array, indices, types.intp), code
+
+
+@intrinsic
+def permute(typing: Any, vector: Any, indices: Any) -> Typed:
+    """Return `vector[i mod 16]` for each lane i of `indices`. It takes AVX-512 and float32."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, args)
+
+    return vector(vector, indices), code
 
 
 @intrinsic
@@ -432,7 +447,6 @@ def prefetch(typing: Any, location: Any) -> Typed:
     """Start reading the cache line at an address, which need not be valid."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], I32.as_pointer())
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
+        emit_prefetch(builder, args[0])
 
     return types.void(types.int64), code

@@ -16,11 +16,21 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpukmeans.backends.cpu.encoding import ERROR, FIRST_START, LENGTH, NORM, SHORT_RUN, STEP
+from gpukmeans.backends.cpu.compiling import inline
+from gpukmeans.backends.cpu.encoding import (
+    ERROR,
+    FIRST_START,
+    LENGTH,
+    NORM,
+    SHORT_RUN,
+    STEP,
+    Format,
+)
 from gpukmeans.backends.cpu.simd import (
     I32,
     I64,
     Typed,
+    Vec,
     VectorType,
     call_llvm,
     element_pointer,
@@ -30,13 +40,14 @@ from gpukmeans.backends.cpu.simd import (
     shuffle,
 )
 from gpukmeans.backends.cpu.target import BYTE_DOT, CELL, LANES, TILE_CENTERS
+from gpukmeans.backends.protocol import HostArray
 
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 VECTORS = range(0, CELL, LANES)  # of a strip's line
 
 
-def _tile_of(as_bytes: bool) -> Any:
+def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
     in_runs = as_bytes and SHORT_RUN
     word_type, first_start = (INTEGERS, FIRST_START) if as_bytes else (FLOATS, NORM)
     add_products = _add_byte_products if as_bytes else _add_float_product
@@ -75,7 +86,7 @@ def _tile_of(as_bytes: bool) -> Any:
         ids = (builder.load(pointer(3, builder.add(at, I64(c)))) for c in range(TILE_CENTERS))
         centers = [pointer(2, builder.zext(number, I64)) for number in ids]
         zeros = [[word_type(None)] * len(VECTORS)] * TILE_CENTERS
-        first = zeros if in_runs else starts(I64(0), word_type)
+        first = zeros if in_runs or (is_measured and not as_bytes) else starts(I64(0), word_type)
         sums = [[cgutils.alloca_once_value(builder, start) for start in line] for line in first]
         n_steps = builder.udiv(n_words, I64(SHORT_RUN)) if in_runs else n_words
         with cgutils.for_range(builder, n_steps) as loop:
@@ -90,7 +101,7 @@ def _tile_of(as_bytes: bool) -> Any:
                     total = builder.add(builder.load(place), _add_pairs(builder, total))
                 builder.store(total, place)
 
-        names = (NORM, STEP, ERROR, LENGTH) if as_bytes else ()
+        names = (NORM, STEP, ERROR, LENGTH) if is_measured else ()
         places = {name: builder.add(n_words, I64(name)) for name in names}
         row_measures = {name: of_rows(place) for name, place in places.items()}
         best = [shuffle(builder, args[7], args[7], range(at, at + LANES)) for at in VECTORS]
@@ -98,9 +109,9 @@ def _tile_of(as_bytes: bool) -> Any:
             measures = {name: of_center(center, place) for name, place in places.items()}
             for v, lane in enumerate(VECTORS):
                 low = high = builder.load(sums[c][v])
-                if as_bytes:
+                if is_measured:
                     row = {name: line[v] for name, line in row_measures.items()}
-                    low, high = _byte_scores(builder, low, row, measures)
+                    low, high = _measured_scores(builder, low, row, measures)
                 builder.store(low, vector_at(scores, I64(c), lane, FLOATS), align=4)
                 best[v] = builder.select(builder.fcmp_ordered("<", best[v], high), best[v], high)
         while len(best) > 1:
@@ -108,22 +119,19 @@ def _tile_of(as_bytes: bool) -> Any:
         return best[0]
 
     @intrinsic
-    def score_tile(
+    def score(
         typing: Any, strip: Any, n_words: Any, lines: Any, ids: Any, at: Any, scores: Any,
         slot: Any, best: Any,
     ) -> Typed:  # fmt: skip
-        """Score the centers from `ids[at]` on into `scores[slot:]`.
-
-        Return each row's least high score, `best` included.
-        """
         arguments = strip, types.intp, lines, ids, types.intp, scores, types.intp, best
         return VectorType(types.float32, CELL)(*arguments), code
 
-    return score_tile
+    return score
 
 
-def _byte_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
-    scaled = builder.fmul(builder.sitofp(dots, FLOATS), center[STEP])
+def _measured_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[Any, Any]:
+    dots = dots if dots.type == FLOATS else builder.sitofp(dots, FLOATS)
+    scaled = builder.fmul(dots, center[STEP])
     middle = _add_float_product(builder, center[NORM], scaled, row[STEP])
     spread = builder.fmul(row[LENGTH], center[ERROR])
     spread = _add_float_product(builder, spread, row[ERROR], center[LENGTH])
@@ -164,5 +172,28 @@ def _add_pairs(builder: Any, shorts: Any) -> Any:
     return call_llvm(builder, name, INTEGERS, [shorts, SHORTS([1] * SHORTS.count)])
 
 
-score_floats = _tile_of(as_bytes=False)
-score_bytes = _tile_of(as_bytes=BYTE_DOT is not None)
+_score_few_floats = _tile_of(as_bytes=False, is_measured=False)
+_score_floats = _tile_of(as_bytes=False, is_measured=True)
+_score_bytes = _tile_of(as_bytes=BYTE_DOT is not None, is_measured=True)
+
+
+@inline
+def score_tile(
+    form: Format,
+    strip: HostArray,
+    lines: HostArray,
+    ids: HostArray,
+    at: int,
+    scores: HostArray,
+    slot: int,
+    best: Vec,
+) -> Vec:
+    """Score the centers from `ids[at]` on into `scores[slot:]`.
+
+    Return each row's least high score, `best` included.
+    """
+    if form.as_bytes:
+        return _score_bytes(strip, form.n_words, lines, ids, at, scores, slot, best)
+    if form.is_measured:
+        return _score_floats(strip, form.n_words, lines, ids, at, scores, slot, best)
+    return _score_few_floats(strip, form.n_words, lines, ids, at, scores, slot, best)
