@@ -3,6 +3,7 @@
 import gc
 import os
 import platform
+import threading
 import tracemalloc
 
 import numpy as np
@@ -130,6 +131,13 @@ def test_an_error_in_one_chunk_stops_the_others():
     with pytest.raises(KeyboardInterrupt):
         threads.spread(work, 1000, 1, n_threads=3)
     assert len(started) <= 3
+
+
+def test_quick_work_starts_no_more_threads_than_it_asks_for():
+    before = threading.active_count()
+    for _ in range(500):
+        assert sorted(threads.spread(lambda start, stop: start, 3, 1, n_threads=3)) == [0, 1, 2]
+    assert threading.active_count() <= before + 2
 
 
 def test_small_jobs_load_no_compiler():

@@ -10,13 +10,13 @@ import signal
 import threading
 import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from gpukmeans import KMeans
-from gpukmeans.backends import threads
+from gpukmeans.backends import pool, threads
 from gpukmeans.estimators import checkpoints
 from gpukmeans.estimators.saved import records
 from tests.checks import assert_same_fit, blobs, plainly
@@ -133,10 +133,9 @@ def test_a_killed_fit_resumes_to_the_same_bits(path):
     assert len(resumed.history_["iteration"]) < len(whole.history_["iteration"])
 
 
-def test_the_caller_works_alone_once_the_pool_takes_nothing(monkeypatch):
-    """So it is for any thread that outlives the main one."""
-    with ThreadPoolExecutor() as closed:
-        monkeypatch.setattr(threads, "_pool", closed)
+def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
+    monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError))
     assert sorted(threads.spread(lambda start, stop: start, 6, 2, n_threads=3)) == [0, 2, 4]
     assert list(threads.one_ahead([lambda: 1, None, lambda: 3])) == [1, None, 3]
 

@@ -66,7 +66,7 @@ class CpuAssigner:
 
     def __init__(self, rows: Rows, n_clusters: int, n_threads: int) -> None:
         (self.n_rows, n_features), self.n_threads = rows.values.shape, n_threads
-        sample = widen(np, rows.values[sample_indices(self.n_rows)])
+        sample = widen(np, rows.values[sample_indices(self.n_rows)[::4]])
         self.frame = frame_of(pad(sample), rows.metric)
         self.screen = choose_screen(n_features, n_clusters, self.frame, allow_bytes=True)
         self.rows: Any = None

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,21 @@ from gpukmeans.backends import limbs, threads
 from gpukmeans.backends.array.arithmetic import widen
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import assigner, columns, distance, exhaustive, summing, tallying
+from gpukmeans.backends.cpu import (
+    assigner,
+    columns,
+    distance,
+    exhaustive,
+    squares,
+    summing,
+    tallying,
+)
 from gpukmeans.backends.cpu.lottery import CpuLottery
 from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
 from gpukmeans.backends.cpu.turns import share
 from gpukmeans.backends.frame import can_screen
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
+from gpukmeans.backends.pool import Result
 from gpukmeans.backends.protocol import (
     Array,
     Assigner,
@@ -29,7 +38,6 @@ from gpukmeans.backends.protocol import (
     Tally,
     Update,
 )
-from gpukmeans.backends.threads import Result
 
 FLAT_ROW = 512
 COST_ROWS = 1 << 15  # their distances stay in the cache
@@ -71,13 +79,15 @@ class CpuBackend(ArrayBackend):
         self, rows: Rows, centers: HostArray, dtype: np.dtype[Any], as_roots: bool = True
     ) -> HostArray:
         matrix = np.empty((len(rows.values), len(centers)), dtype)
-        transposed = distance.transpose(rows.metric, centers)
+        if squares.suits(rows.metric, centers.shape[1]):
+            fill, laid_out = squares.distance_matrix, distance.pad(centers)
+        else:
+            fill, laid_out = distance.distance_matrix, distance.transpose(rows.metric, centers)
 
         def work(start: int, stop: int) -> None:
-            reader = reader_of(rows.values)
-            distance.distance_matrix(rows.metric, reader, start, stop, transposed, as_roots, matrix)
+            fill(rows.metric, reader_of(rows.values), start, stop, laid_out, as_roots, matrix)
 
-        self.spread(work, len(matrix), transposed.size / 16)
+        self.spread(work, len(matrix), laid_out.size / 16)
         return matrix
 
     def label_distances(self, rows: Rows, centers: HostArray, labels: HostArray) -> HostArray:
@@ -96,7 +106,8 @@ class CpuBackend(ArrayBackend):
         padded = distance.pad(centers)
 
         def work(start: int, stop: int) -> HostArray:
-            part, distances = np.zeros(limbs.ALL_LIMBS, np.int64), np.empty(COST_ROWS)
+            part = np.zeros(limbs.ALL_LIMBS, np.int64)
+            distances = np.empty(min(stop - start, COST_ROWS))
             for first in range(start, stop, COST_ROWS):
                 some = slice(first, min(first + COST_ROWS, stop))
                 count, reader = some.stop - first, reader_of(rows.values[some])
@@ -106,14 +117,16 @@ class CpuBackend(ArrayBackend):
                 summing.add_up(distances, _or_none(weights)[some], 0, count, part)
             return part
 
-        return limbs.to_fraction(sum(self.spread(work, len(labels), 2 + padded.shape[1] / 4)))
+        return limbs.to_fraction(
+            reduce(np.add, self.spread(work, len(labels), 2 + padded.shape[1] / 4))
+        )
 
     def nearest_unchecked(
         self, values: HostArray, metric: Metric, centers: HostArray, limit: float
     ) -> HostArray | None:
         if metric != EUCLIDEAN:
             return None
-        if exhaustive.suits(*values.shape, len(centers)):
+        if exhaustive.suits(values, len(centers)):
             labels, total = exhaustive.nearest(metric, values, centers)
             # No row or center lies further from the first row than twice the root of the total.
             bound = float(np.abs(widen(np, values[:1])).max()) + 2 * math.sqrt(total)
@@ -125,12 +138,12 @@ class CpuBackend(ArrayBackend):
         return labels if bound <= limit else None
 
     def _screen_once(self, rows: Rows, centers: HostArray) -> HostArray:
-        if exhaustive.suits(*rows.values.shape, len(centers)):
+        if exhaustive.suits(rows.values, len(centers)):
             return exhaustive.nearest(rows.metric, rows.values, centers)[0]
         return assigner.nearest(rows.metric, rows.values, centers, self.n_threads)[0]
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        if exhaustive.suits(*rows.values.shape, n_clusters):
+        if exhaustive.suits(rows.values, n_clusters):
             return super()._screening_assigner(rows, n_clusters)
         return assigner.CpuAssigner(rows, n_clusters, self.n_threads)
 
@@ -212,7 +225,7 @@ class CpuBackend(ArrayBackend):
             summing.add_up(values, _or_none(weights), start, stop, part)
             return part
 
-        return limbs.to_fraction(sum(self.spread(work, len(values), 1.5)))
+        return limbs.to_fraction(reduce(np.add, self.spread(work, len(values), 1.5)))
 
     def add_distances(self, distances: HostArray, seen: Tally, seeing: Tally) -> None:
         tallying.add_distances(distances, seen, seeing)

@@ -94,7 +94,7 @@ def _list_wanted(first: int, rows: CellRows, centers: CellCenters, work: Workspa
             has_moved |= marked & simd.bits(drifts > 0) != 0
         if marked:
             end = append(work.groups, end, group, marked, CELL)
-    count = (end - CELL) * size
+    count: int = (end - CELL) * size
     if is_bounded and (count == 1 or not has_moved):
         return 0
     if size > 1:
@@ -130,12 +130,9 @@ def _list_lines(
 @inline
 def _list_next_cell(reader: Reader, cell: int, rows: CellRows, lines: HostArray, count: int) -> int:
     if len(rows.strips) and rows.is_encoded[cell]:
-        count = append_lines(
-            lines, count, len(lines), simd.address(rows.strips, cell), rows.strips.strides[0]
-        )
-    else:
-        count = _list_lines(reader, rows.order, cell * CELL, ALL_LANES, lines, count)
-    return count
+        start, n_bytes = simd.address(rows.strips, cell), rows.strips.strides[0]
+        return int(append_lines(lines, count, len(lines), start, n_bytes))
+    return int(_list_lines(reader, rows.order, cell * CELL, ALL_LANES, lines, count))
 
 
 @inline
@@ -216,7 +213,7 @@ def _label(first: int, n_rivals: int, rows: CellRows, work: Workspace) -> int:
     side, seen, open_lanes = first // CELL & 1, 0, 0
     own = label = simd.load(rows.own, first, CELL)
     for at in range(n_rivals):
-        lanes = np.int64(work.lanes[side, at])
+        lanes = int(work.lanes[side, at])
         label = simd.where(simd.mask(lanes, CELL), work.rivals[side, at], label)
         open_lanes |= seen & lanes
         seen |= lanes

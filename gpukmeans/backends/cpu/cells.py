@@ -101,7 +101,9 @@ class CellScreen:
             offset = offset + np.einsum("i,ij->j", sizes / sizes.sum(), moves)
             self.frame = self.frame._replace(offset=offset)
             if self.suits_float32:
-                self.frame = self.frame._replace(offset=np.float32(offset).astype(np.float64))
+                self.frame = self.frame._replace(
+                    offset=offset.astype(np.float32).astype(np.float64)
+                )
             self.suits_float32 = suits_float32(self.frame)
 
     def _group(self, clusters: HostArray) -> None:

@@ -13,8 +13,9 @@ MOST_WORK = 10**6  # rows · centers · (columns + 32)
 ENCODING_ROWS = 8  # encoding the centers takes as long as trying them on so many rows
 
 
-def suits(n_rows: int, n_features: int, n_clusters: int) -> bool:
-    return n_clusters * (n_rows * (n_features + 32) - ENCODING_ROWS * n_features) < MOST_WORK
+def suits(matrix: HostArray, n_clusters: int) -> bool:
+    work = matrix.size + 32 * len(matrix) - ENCODING_ROWS * int(matrix.shape[1])
+    return n_clusters * work < MOST_WORK
 
 
 def nearest(metric: Metric, matrix: HostArray, centers: HostArray) -> tuple[HostArray, float]:

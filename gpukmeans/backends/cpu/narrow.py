@@ -145,15 +145,14 @@ _look_up = inline(_permuted if LANES == 16 else _gathered)
 @inline
 def _list_lines(reader: Reader, queue: HostArray, first: int, lines: HostArray) -> int:
     """List the memory of a strip's rows, unless their columns lie apart."""
-    n_bytes, count = reader.n_features * reader.column_stride, 0
+    n_bytes = reader.n_features * reader.column_stride
+    count = 0
     if not 0 < n_bytes <= 8 * reader.n_features:
         return 0
     span = np.int64(queue[first + STRIP - 1] - queue[first]) * reader.row_stride + n_bytes
     if 0 < span <= STRIP * (n_bytes + CACHE_LINE // 2):
-        count = append_lines(
-            lines, 0, LINES, reader.address + queue[first] * reader.row_stride, span
-        )
-        return count
+        start = reader.address + queue[first] * reader.row_stride
+        return int(append_lines(lines, 0, LINES, start, span))
     rows = simd.convert(simd.load(queue, first, STRIP), np.int64) * reader.row_stride
     for offset in range(0, n_bytes + CACHE_LINE - 1, CACHE_LINE):
         simd.store(lines, count, rows + (reader.address + min(offset, n_bytes - 1)))

@@ -24,7 +24,7 @@ WIDTH = 8  # float64 lanes in a vector, which are also the lanes of the canonica
 LANE_NUMBERS = np.arange(WIDTH)
 CACHE_LINE = 64
 BATCH_VALUES = 2048  # keeps a batch in the first-level cache
-FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 4, 128
+BATCH_MULTIPLE, MOST_BATCH_ROWS = 4, 128
 PREFETCH_LINES = 48  # about as many as a core can wait for at once
 
 
@@ -44,22 +44,22 @@ class Reader(NamedTuple):
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """Allocate an array whose vectors do not straddle cache lines."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # faster than `memory.ctypes`
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `.ctypes` is slow
     return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
 def reader_of(matrix: HostArray, is_second: bool = False) -> Reader:
     """The caller must keep `matrix` alive. A thread's next reader takes over the buffers."""
     function, n_features = _row_copier(matrix.dtype).address, matrix.shape[1]
-    buffers = _thread.buffers(n_features, is_second)
-    return Reader(function, matrix.ctypes.data, *matrix.strides, n_features, *buffers)
+    (row_stride, column_stride), buffers = matrix.strides, _thread.buffers(n_features, is_second)
+    return Reader(function, matrix.ctypes.data, row_stride, column_stride, n_features, *buffers)
 
 
 def _new_buffers(n_features: int, is_second: bool) -> tuple[int, HostArray, HostArray]:
     n_padded = round_up(n_features, WIDTH)
-    n_rows = min(max(BATCH_VALUES // n_padded, FEWEST_BATCH_ROWS), MOST_BATCH_ROWS)
+    n_rows = min(round_up(BATCH_VALUES // n_padded or 1, BATCH_MULTIPLE), MOST_BATCH_ROWS)
     values = aligned_empty((n_rows, round_up(n_features + 1, WIDTH)), np.float64)
-    values[:, -WIDTH:] = 0
+    values.fill(0)
     return n_padded, np.empty(n_rows, np.int64), values
 
 

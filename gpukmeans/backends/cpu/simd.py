@@ -370,6 +370,17 @@ def fold(typing: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def add_neighbors(typing: Any, vector: Any) -> Typed:
+    """One step of `fold`, for floats: the result has half the lanes."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (evens,), (odds,) = dealt(builder, _cut(builder, args[0], vector.lanes // 2))
+        return builder.fadd(evens, odds)
+
+    return VectorType(vector.dtype, vector.lanes // 2)(vector), code
+
+
+@intrinsic
 def join(typing: Any, a: Any, b: Any) -> Typed:
     """Return the lanes of `a`, followed by those of `b`."""
 
@@ -385,8 +396,7 @@ def halves(typing: Any, vector: Any) -> Typed:
     half = VectorType(vector.dtype, vector.lanes // 2)
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = range(half.lanes), range(half.lanes, vector.lanes)
-        parts = [shuffle(builder, args[0], args[0], some) for some in lanes]
+        parts = _cut(builder, args[0], half.lanes)
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(half, 2)(vector), code

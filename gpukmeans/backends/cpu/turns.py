@@ -15,8 +15,8 @@ from gpukmeans.backends import threads
 from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu.compiling import inline
 from gpukmeans.backends.cpu.simd import I64, Typed, element_pointer
+from gpukmeans.backends.pool import Result
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.backends.threads import Result
 
 NEXT, STOP, SHORTEST, PARTS = range(4)
 TURNS_PER_CHUNK = 4  # the shortest turn is so much shorter than what repays a thread
