@@ -20,7 +20,7 @@ from gpukmeans.backends.frame import FAR, Frame, frame_of, sample_indices
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Footprint, HostArray, Rows
 
-MOST_NARROW_WORK = 1024  # k (d + 5)
+MOST_NARROW_WORK = 2600  # k (d + 5)
 FEWEST_BYTE_FEATURES = 40
 MOST_BYTE_FEATURES = 1 << 14  # a row's error then stays below its length
 ONE_PASS_ROWS = 1 << 20  # at a time
@@ -87,7 +87,10 @@ class CpuAssigner:
             self.rows = self.screen.with_copy(self.rows, False)
 
     def assign(self, rows: Rows, centers: HostArray) -> HostArray:
-        matrix, screen, padded, drifts = rows.values, self.screen, pad(centers), NO_DRIFTS
+        return self._label(rows.values, pad(centers))
+
+    def _label(self, matrix: HostArray, padded: HostArray) -> HostArray:
+        screen, drifts = self.screen, NO_DRIFTS
         self.rows = self.rows or screen.allocate(self.n_rows)
         if self.previous is not None:
             if self.n_passes == 1:
@@ -100,7 +103,7 @@ class CpuAssigner:
             self.screen = choose_screen(matrix.shape[1], len(padded), self.frame, False)
             self.rows = None
             self.restart()
-            return self.assign(rows, centers)
+            return self._label(matrix, padded)
         self.previous, self.n_passes = padded, self.n_passes + 1
         found: HostArray = self.rows.labels[: self.n_rows]
         return found

@@ -18,6 +18,7 @@ from gpukmeans.backends.cpu import (
     columns,
     distance,
     exhaustive,
+    repeats,
     squares,
     summing,
     tallying,
@@ -145,7 +146,7 @@ class CpuBackend(ArrayBackend):
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         if exhaustive.suits(rows.values, n_clusters):
             return super()._screening_assigner(rows, n_clusters)
-        return assigner.CpuAssigner(rows, n_clusters, self.n_threads)
+        return repeats.assigner_for(rows, n_clusters, self.n_threads)
 
     def columns_of(self, matrix: HostArray, indices: HostArray) -> HostArray:
         found = np.empty((len(indices), matrix.shape[1], indices.shape[1]))
