@@ -2,13 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench kernels notebooks
+.PHONY: demo test oldest lint bench kernels notebooks
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m gpukmeans demo
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
+
+# The suite on the oldest version of each dependency that pyproject.toml allows.
+# Some of them call each other in deprecated ways.
+oldest:
+	mkdir -p $(VENV)
+	grep -oE '"[a-z0-9-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"|\[.*\]//g; s/>=/==/' > $(VENV)/oldest.txt
+	$(MAKE) test VENV=$(VENV)/oldest PIP_FLAGS="--constraint $(VENV)/oldest.txt" \
+		PYTEST_FLAGS="-W ignore::DeprecationWarning $(PYTEST_FLAGS)"
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
@@ -33,7 +42,7 @@ $(VENV)/triton-3.6: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ "triton==3.6.*"
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
 	touch $@
 
 $(BIN)/python:

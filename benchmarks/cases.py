@@ -54,6 +54,21 @@ def query(method: str, n_rows: int | None = None) -> Call:
     return call
 
 
+def assign(library: str, X: np.ndarray, init: np.ndarray) -> Callable[[], Any]:
+    if library == OURS:
+        return query("assign")(library, X, init)
+    return partial(_public(library, "pairwise_distances_argmin_min", "metrics"), X, init)
+
+
+def select_k(library: str, X: np.ndarray, init: np.ndarray) -> Callable[[], Any]:
+    ks, size = range(2, len(init) + 1), 5000
+    if library == OURS:
+        options = {"sample_size": size, "refine": False, "random_state": 0}
+        return partial(_public(library, "select_k"), X, ks, **options)
+    model, score = _public(library, "KMeans"), _public(library, "silhouette_score", "metrics")
+    return lambda: [score(X, model(k, random_state=0).fit_predict(X), sample_size=size) for k in ks]
+
+
 def plusplus(library: str, X: np.ndarray, init: np.ndarray) -> Callable[[], Any]:
     return partial(_public(library, "kmeans_plusplus"), X, len(init), random_state=0)
 
@@ -118,7 +133,8 @@ _ALL = [
     ),
     *_cases(
         "converged", 10, fit(max_iter=1000), "patches 300000 16 32", "blobs 200000 24 200",
-        "gaussian 100000 50 100", "daisy 60000 128 400", "minilm 50000 384 500", **_OPEN,
+        "gaussian 100000 50 100", "daisy 60000 128 400", "minilm 50000 384 500",
+        "photograph 262144 3 32", **_OPEN,
     ),
     *_cases("float64", 3, fit(), *_THREE, dtype="float64"),
     *_cases("uint8", 3, fit(), "pixels 1990921 3 16", "photograph 262144 3 64", dtype="uint8"),
@@ -149,6 +165,8 @@ _ALL = [
     *_cases("transform", 1, query("transform"), *_THREE, "gaussian 20000 1024 256", **_ONCE),
     *_cases("transform64", 1, query("transform"), *_THREE, dtype="float64", **_ONCE),
     *_cases("score", 1, query("score"), *_THREE, **_ONCE),
+    *_cases("assign", 1, assign, *_THREE, **_ONCE),
+    *_cases("select_k", 1, select_k, "blobs 100000 10 8", **_OPEN),
     *_cases("pairwise", 1, pairwise, "gaussian 5000 64 5000", **_ONCE),
     *_cases("silhouette", 1, silhouette, "blobs 8000 16 10", "gaussian 5000 512 10", **_OPEN),
     *_cases("plusplus", 1, plusplus, "blobs 200000 8 50", "gaussian 20000 256 100", **_OPEN),
