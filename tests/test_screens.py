@@ -1,5 +1,7 @@
 """Every screen equals the oracle, also on data that is made to defeat it."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -68,6 +70,16 @@ def test_queries_far_from_all_centers(screen):
     model = KMeans(7, init=X[:7], max_iter=1).fit(X)
     queries = X * 10.0 ** np.arange(-4, 44, 2)[:, None]
     assert_array_equal(model.predict(queries), oracle.assign(queries, model.cluster_centers_)[0])
+
+
+@pytest.mark.parametrize("length", [0, 1.5 * 2.0**-480])
+def test_an_assigned_center_that_is_too_short_for_a_screen(screen, length):
+    X, model = blobs(40, width_for(screen), dtype=np.float64), KMeans(3, metric="cosine")
+    model.cluster_centers_ = X[:3] / oracle.length(X[:3])[:, None] * [[1], [length], [7]]
+    labels, distances = oracle.assign(X, model.cluster_centers_, "cosine")
+    assert_array_equal(model.predict(X), labels)
+    assert_array_equal(model.assign(X), (labels, distances))
+    assert model.score(X) == -math.fsum(distances)
 
 
 @pytest.mark.parametrize("n_features", [130, 256, 330])

@@ -149,7 +149,10 @@ class Backend(Protocol):
         """Return the `total` of the `label_distances`."""
 
     def nearest(self, rows: Rows, centers: Array) -> Array:
-        """Assign rows once, in bounded memory."""
+        """Assign rows once, in bounded memory. For cosine, each center must have a direction."""
+
+    def try_every_center(self, rows: Rows, centers: Array) -> Array:
+        """Like `nearest` without a screen: slow, but for any centers."""
 
     def nearest_unchecked(
         self, values: Array, metric: Metric, centers: HostArray, limit: float

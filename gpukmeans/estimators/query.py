@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from gpukmeans.backends import memory, selection, threads
 from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root, widen
 from gpukmeans.backends.chunks import row_chunks
+from gpukmeans.backends.metrics import SHORTEST
 from gpukmeans.backends.protocol import Array, HostArray, Rows
 from gpukmeans.data import tensors
 from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
@@ -54,13 +55,13 @@ class Query:
             )
             if labels is not None:
                 return tensors.like(self.original, labels)
-        return self._collect(lambda rows, centers: [self.backend.nearest(rows, centers)])[0]
+        return self._collect(lambda rows, centers: [self._nearest(rows, centers)])[0]
 
     def labels_and_distances(self) -> tuple[Array, Array]:
         backend = self.backend
 
         def compute(rows: Rows, centers: Array) -> list[Array]:
-            labels = backend.nearest(rows, centers)
+            labels = self._nearest(rows, centers)
             distances = root(
                 backend.xp, self.metric, backend.label_distances(rows, centers, labels)
             )
@@ -83,8 +84,18 @@ class Query:
             centers = self._checked_centers(limit)
             for chunk, rows in self._chunks(limit, result_bytes=0):
                 chunk_weights = None if weights is None else backend.put(weights[chunk])
-                total += backend.cost(rows, chunk_weights, centers, backend.nearest(rows, centers))
+                total += backend.cost(rows, chunk_weights, centers, self._nearest(rows, centers))
         return total
+
+    def _nearest(self, rows: Rows, centers: Array) -> Array:
+        if self.metric.is_cosine and self._has_faint_center:
+            return self.backend.try_every_center(rows, centers)
+        return self.backend.nearest(rows, centers)
+
+    @cached_property
+    def _has_faint_center(self) -> bool:
+        """A user may assign one without direction. Screens put it at the origin: too near."""
+        return bool(np.abs(widen(np, self.centers)).max(axis=1).min() < 4 * SHORTEST)
 
     def _checked_centers(self, limit: float) -> Array:
         wide = widen(np, self.centers)

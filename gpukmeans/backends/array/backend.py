@@ -110,7 +110,7 @@ class ArrayBackend:
     def nearest(self, rows: Rows, centers: Array) -> Array:
         if can_screen(rows.values.shape[1], len(centers)):
             return self._screen_once(rows, centers)
-        return self._try_every_center(rows, centers)
+        return self.try_every_center(rows, centers)
 
     def nearest_unchecked(
         self, values: Array, metric: Metric, centers: HostArray, limit: float
@@ -130,9 +130,9 @@ class ArrayBackend:
         return _StatelessAssigner(self)
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
-        return self._try_every_center(rows, centers)
+        return self.try_every_center(rows, centers)
 
-    def _try_every_center(self, rows: Rows, centers: Array) -> Array:
+    def try_every_center(self, rows: Rows, centers: Array) -> Array:
         labels = self.xp.empty(len(rows.values), np.int32)
         for chunk, distances in self.distance_chunks(rows, centers):
             labels[chunk] = distances.argmin(axis=1)

@@ -138,6 +138,16 @@ class CpuBackend(ArrayBackend):
             return None
         return labels if bound <= limit else None
 
+    def try_every_center(self, rows: Rows, centers: HostArray) -> HostArray:
+        labels = np.empty(len(rows.values), np.int32)
+
+        def work(start: int, stop: int) -> None:
+            some = rows.values[start:stop]
+            labels[start:stop] = exhaustive.nearest(rows.metric, some, centers)[0]
+
+        self.spread(work, len(labels), len(centers) * (1 + centers.shape[1] / 8))
+        return labels
+
     def _screen_once(self, rows: Rows, centers: HostArray) -> HostArray:
         if exhaustive.suits(rows.values, len(centers)):
             return exhaustive.nearest(rows.metric, rows.values, centers)[0]

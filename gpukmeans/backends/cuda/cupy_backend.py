@@ -65,7 +65,7 @@ class CupyBackend(ArrayBackend):
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         """Screen in float32, a chunk at a time, and decide among the pairs that are left."""
         if not rows.metric.has_means:
-            return self._try_every_center(rows, centers)
+            return self.try_every_center(rows, centers)
         (n_rows, n_features), points = rows.values.shape, self.frame_of(centers, rows.metric)
         offset = cupy.asarray(points.offset)
         gamma = frame.gamma_of(n_features) + (TF32_ERROR if _may_use_tf32() else 0)
