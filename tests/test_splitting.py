@@ -2,6 +2,7 @@
 
 import re
 import threading
+from functools import partial
 
 import h5py
 import numpy as np
@@ -93,6 +94,18 @@ def test_budgets_hold(engine, n_features, tmp_path, monkeypatch):
         assert_same_fit(fits[-1], whole)
     assert peak_bytes(lambda: fits.append(fits[0].assign(X))) - 8 * len(X) <= minimum
     assert_array_equal(fits[-1][0], whole.labels_)
+
+
+@tuned
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_budgets_hold_with_wide_rows(engine, metric):
+    X = blobs(260, 20_001)
+    model = KMeans(1, init=X[:1], max_iter=2, metric=metric)
+    for call in model.fit, model.predict:
+        budget = minimum_for(lambda size: model.set_params(max_memory=size) and call(X))  # noqa: B023
+        model.max_memory = budget = budget + 32 * len(X)
+        call(X)  # compiles
+        assert peak_bytes(partial(call, X)) <= budget
 
 
 @tuned

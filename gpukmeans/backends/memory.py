@@ -13,7 +13,8 @@ ROW_BYTES = 104  # labels, weights, and what seeding works with
 BOUND_BYTES = 96  # for each row, at most
 CENTER_BYTES = 512  # for each value of the centers; seeding merges the sums of 3k clusters
 THREAD_BYTES = 3 * MB // 2
-STRIP_BYTES, LIST_BYTES = 256, 32  # that a thread adds for each column, and for each center
+STRIP_BYTES, LIST_BYTES = 352, 32  # that a thread adds for each column, and for each center
+FRAME_BYTES = 2560  # for each column: the sample that a screen's frame is taken from
 TEMPORARY_BYTES = 128  # for each value of a chunk of plain array operations
 MERGE_CELLS = 1 << 17  # of the distances between centers, at a time
 UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
@@ -34,20 +35,22 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     """Return the most that a fit allocates on the backend, with a screening copy in float32."""
     n_features, k = job.matrix.shape[1], job.n_clusters
     fixed = CENTER_BYTES * k * (n_features + 8) + 32 * min(9 * k * k, MERGE_CELLS)
-    fixed += workspace_of(backend) + (0 if job.metric.has_means else _medians_of(backend))
+    fixed += workspace_of(job, backend) + (0 if job.metric.has_means else _medians_of(backend))
     n_columns, size = working_columns(job.matrix), job.matrix.dtype.itemsize
     if backend.device != "cpu":
         per_row = ROW_BYTES + BOUND_BYTES + n_columns * (4 + size * (job.gpu is None))
         return Needs(fixed, per_row, 0)
-    fixed += backend.n_threads * (STRIP_BYTES * n_columns + LIST_BYTES * k)
+    fixed += FRAME_BYTES * n_columns
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
     read = 3 * size * n_columns * job.is_read_in_parts
     return Needs(fixed, ROW_BYTES + min(k // 16 + 2, BOUND_BYTES) + read, 4 * n_columns + 32)
 
 
-def workspace_of(backend: Backend) -> int:
+def workspace_of(job: Job, backend: Backend) -> int:
+    """Return what any pass needs, however few the rows."""
     if backend.device == "cpu":
-        return THREAD_BYTES * backend.n_threads
+        buffers = STRIP_BYTES * working_columns(job.matrix) + LIST_BYTES * job.n_clusters
+        return (THREAD_BYTES + buffers) * backend.n_threads
     return TEMPORARY_BYTES * backend.chunk_size
 
 

@@ -103,7 +103,7 @@ class Query:
 
     def _chunks(self, limit: float, result_bytes: int) -> Iterator[tuple[slice, Rows]]:
         job, backend = self.job, self.backend
-        fixed = memory.workspace_of(backend) + CENTER_BYTES * self.centers.size
+        fixed = memory.workspace_of(job, backend) + CENTER_BYTES * self.centers.size
         # The CPU reads an array in place, and screens a little of it at a time.
         in_place = backend.device == "cpu" and not job.is_read_in_parts
         row_bytes = (32 if in_place else memory.needs_of(job, backend).per_row) + 2 * result_bytes

@@ -79,7 +79,8 @@ class CpuAssigner:
 
     def footprint(self) -> Footprint:
         state, copy = self.screen.footprint(self.n_rows)
-        return Footprint(state + getattr(self.previous, "nbytes", 0), copy)
+        offsets = 2 * self.frame.offset.nbytes  # the screen may have moved its own
+        return Footprint(state + offsets + getattr(self.previous, "nbytes", 0), copy)
 
     def rest(self, keep_copy: bool) -> None:
         self.keeps_copy = keep_copy
