@@ -133,6 +133,34 @@ def test_an_error_in_one_chunk_stops_the_others():
     assert len(started) <= 3
 
 
+def test_an_interrupt_while_threads_start_leaves_none_at_work(monkeypatch):
+    offers, started = [], []
+    is_working, may_end = threading.Event(), threading.Event()
+
+    class Interrupted(threads.Offer):
+        def __init__(self, work):
+            if offers:
+                is_working.wait()
+                raise KeyboardInterrupt
+            offers.append(self)
+            super().__init__(work)
+
+        def settle(self):
+            may_end.set()
+            super().settle()
+
+    def work(start, stop):
+        started.append(start)
+        is_working.set()
+        may_end.wait()
+
+    monkeypatch.setattr(threads, "Offer", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        threads.spread(work, 1000, 1, n_threads=3)
+    offers[0].settle()
+    assert started == [0]
+
+
 def test_quick_work_starts_no_more_threads_than_it_asks_for():
     before = threading.active_count()
     for _ in range(500):

@@ -59,8 +59,10 @@ def spread(
         finally:
             _helping.abandoned = ()
 
-    offers = [Offer(help_drain) for _ in range(min(n_threads, len(starts)) - 1)]
+    offers: list[Offer[None]] = []
     try:
+        for _ in range(min(n_threads, len(starts)) - 1):  # Ctrl-C may come while a thread starts
+            offers.append(Offer(help_drain))
         drain()
         for offer in offers:
             offer.results()
