@@ -93,7 +93,8 @@ def test_memory_is_flat_without_the_garbage_collector(engine):
     fit_often(1)
     gc.disable()
     try:
-        assert peak_bytes(lambda: fit_often(200)) < 2 * peak_bytes(lambda: fit_often(2))
+        # Small objects from the dispatch of kernels level off. Lost labels alone would take 2 MB.
+        assert peak_bytes(lambda: fit_often(100)) < peak_bytes(lambda: fit_often(2)) + (1 << 20)
     finally:
         gc.enable()
 
