@@ -58,7 +58,7 @@ def assign(
             n_lines = _list_lines(reader, rows.order, first - CELL, open_lanes, work.lines, 0)
             if first + CELL < stop:
                 n_lines = _list_next_cell(reader, cell + 1, rows, work.lines, n_lines)
-            n_new = _score(strip, first, count, n_lines, frame, rows, centers, work)
+            n_new = _score(strip, first, count, n_lines, frame, centers, work)
             if len(rows.slack):
                 _renew(rows.slack[cell], count, centers.members.shape[1], work)
             regret -= CELL * (FLOAT_SCORE_COST * count + FLOAT_ROW_COST)
@@ -81,7 +81,7 @@ def _list_wanted(first: int, rows: CellRows, centers: CellCenters, work: Workspa
     (n_groups, size), cell, end = centers.members.shape, first // CELL, CELL
     is_bounded, has_moved = len(centers.drifts) > 0, False
     own = simd.load(rows.own, first, CELL)
-    fastest = simd.greatest(simd.gather(centers.drifts, own, 0)) if is_bounded else ZERO
+    fastest = simd.greatest(simd.gather(centers.drifts, own)) if is_bounded else ZERO
     for group in range(0, n_groups, CELL):
         marked = (1 << min(n_groups - group, CELL)) - 1
         if is_bounded:
@@ -142,7 +142,6 @@ def _score(
     count: int,
     n_lines: int,
     frame: Frame,
-    rows: CellRows,
     centers: CellCenters,
     work: Workspace,
 ) -> int:

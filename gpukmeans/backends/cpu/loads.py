@@ -7,9 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpukmeans.backends.cpu import simd
+from gpukmeans.backends.cpu import emitting, simd
 from gpukmeans.backends.cpu.compiling import inline
-from gpukmeans.backends.cpu.simd import I32, I64, Typed, Vec, VectorType, literal_intrinsic
+from gpukmeans.backends.cpu.emitting import I32, I64, Typed, literal_intrinsic
+from gpukmeans.backends.cpu.simd import Vec, VectorType
 
 # What the stored bits mean
 AS_STORED, HALF, BFLOAT, BOOLEAN = range(4)
@@ -47,7 +48,7 @@ def _decode_half(bits: Vec) -> Vec:
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(I64, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, simd.repeat(builder, count, lanes))
+    return builder.icmp_signed("<", numbers, emitting.repeat(builder, count, lanes))
 
 
 def _load_at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
@@ -71,8 +72,10 @@ def load_some(typing: Any, address: Any, count: Any, dtype: Any, lanes: Any) -> 
                 whole, whole_block = builder.load(pointer, align=1), builder.block
             with branches[1]:
                 mask = _first_lanes(builder, args[1], vector.count)
-                name = f"llvm.masked.load.{simd.llvm_suffix(vector)}.p0"
-                part = simd.call_llvm(builder, name, vector, [pointer, I32(1), mask, vector(None)])
+                name = f"llvm.masked.load.{emitting.llvm_suffix(vector)}.p0"
+                part = emitting.call_llvm(
+                    builder, name, vector, [pointer, I32(1), mask, vector(None)]
+                )
                 part_block = builder.block
         result = builder.phi(vector)
         result.add_incoming(whole, whole_block)
@@ -119,7 +122,7 @@ def load_down(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any) -> Ty
 def prefetch_down(typing: Any, rows: Any, offset: Any, lanes: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for lane in map(I32, range(lanes.literal_value)):
-            simd.emit_prefetch(builder, builder.add(_reload(builder, args[0], lane), args[1]))
+            emitting.emit_prefetch(builder, builder.add(_reload(builder, args[0], lane), args[1]))
 
     return types.void(rows, types.int64, lanes), code
 
@@ -134,13 +137,13 @@ def load_across(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any, wid
         starts = (_reload(builder, args[0], I32(row)) for row in range(n_rows))
         parts = [_load_at(builder, start, args[1], run) for start in starts]
         while parts[0].type.count < n_rows:
-            parts = simd.joined_pairs(builder, parts)
+            parts = emitting.joined_pairs(builder, parts)
         # Dealing the values out in two moves one bit from the column's number to the row's.
         for _ in range(n_columns.bit_length() - 1):
-            evens, odds = simd.dealt(builder, parts)
+            evens, odds = emitting.dealt(builder, parts)
             parts = evens + odds
         while len(parts) > 1:
-            parts = simd.joined_pairs(builder, parts)
+            parts = emitting.joined_pairs(builder, parts)
         return parts[0]
 
     result = VectorType(dtype.dtype, n_rows * n_columns)

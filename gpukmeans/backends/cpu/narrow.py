@@ -128,7 +128,7 @@ def _list_in_doubt(
 
 
 def _gathered(table: HostArray, labels: simd.Vec) -> simd.Vec:
-    return simd.gather(table, labels, 0)
+    return simd.gather(table, labels)
 
 
 def _permuted(table: HostArray, labels: simd.Vec) -> simd.Vec:

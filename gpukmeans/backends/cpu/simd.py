@@ -5,7 +5,7 @@ Nothing is reordered or fused except by `multiply_add`. Nothing checks bounds.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -14,11 +14,22 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Vec: TypeAlias = Any  # how kernels annotate a vector
-Typed: TypeAlias = tuple[Any, Callable[..., Any]] | None  # an intrinsic's signature and code
+from gpukmeans.backends.cpu.emitting import (
+    I32,
+    I64,
+    Typed,
+    call_llvm,
+    cut,
+    dealt,
+    element_pointer,
+    emit_prefetch,
+    literal_intrinsic,
+    llvm_suffix,
+    repeat,
+    shuffle,
+)
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-literal_intrinsic = intrinsic(prefer_literal=True)
+Vec: TypeAlias = Any  # how kernels annotate a vector
 
 
 class VectorType(types.Type):
@@ -32,61 +43,6 @@ class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-def call_llvm(builder: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def emit_prefetch(builder: Any, location: Any) -> None:
-    pointer = builder.inttoptr(location, I32.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
-
-
-def llvm_suffix(vector: Any) -> str:
-    return f"v{vector.count}{vector.element.intrinsic_name}"
-
-
-def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
-
-
-def joined_pairs(builder: Any, parts: Sequence[Any]) -> list[Any]:
-    pairs = zip(parts[::2], parts[1::2], strict=True)
-    return [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-
-
-def dealt(builder: Any, parts: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """Return the even lanes of these vectors taken as one, and the odd, in vectors as long."""
-    pairs, end = list(zip(parts[::2], parts[1::2], strict=True)), 2 * parts[0].type.count
-    evens, odds = ([shuffle(builder, a, b, range(odd, end, 2)) for a, b in pairs] for odd in (0, 1))
-    return evens, odds
-
-
-def _cut(builder: Any, vector: Any, lanes: int) -> list[Any]:
-    starts = range(0, vector.type.count, lanes)
-    return [shuffle(builder, vector, vector, range(start, start + lanes)) for start in starts]
-
-
-def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
-    return shuffle(builder, single, single, [0] * lanes)
-
-
-def element_pointer(
-    context: Any, builder: Any, array_type: Any, array: Any, index_type: Any, index: Any
-) -> Any:
-    """Return the address of `array[index]`, for an integer or a tuple of them."""
-    indices = [(index, index_type)]
-    if isinstance(index_type, types.BaseTuple):
-        indices = list(zip(cgutils.unpack_tuple(builder, index), index_type, strict=True))
-    offsets = [context.cast(builder, value, kind, types.intp) for value, kind in indices]
-    if isinstance(array_type, types.CPointer):
-        return builder.gep(array, offsets)
-    offsets += [I64(0)] * (array_type.ndim - len(offsets))
-    struct = context.make_array(array_type)(context, builder, array)
-    return cgutils.get_item_pointer(context, builder, array_type, struct, offsets)
 
 
 def _as(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
@@ -201,18 +157,18 @@ def scratch(typing: Any, dtype: Any, size: Any) -> Typed:
 
 
 @intrinsic
-def gather(typing: Any, array: Any, indices: Any, column: Any) -> Typed:
-    """Return `array[i, column]` for each lane i of `indices`; a flat array has only column 0."""
+def gather(typing: Any, array: Any, indices: Any) -> Typed:
+    """Return `array[i]` for each lane i of `indices`."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = context.get_value_type(signature.return_type)(None)
         for lane in map(I32, range(indices.lanes)):
             index = builder.extract_element(args[1], lane)
-            row = element_pointer(context, builder, array, args[0], indices.dtype, index)
-            result = builder.insert_element(result, builder.load(builder.gep(row, args[2:])), lane)
+            place = element_pointer(context, builder, array, args[0], indices.dtype, index)
+            result = builder.insert_element(result, builder.load(place), lane)
         return result
 
-    return VectorType(array.dtype, indices.lanes)(array, indices, types.intp), code
+    return VectorType(array.dtype, indices.lanes)(array, indices), code
 
 
 @intrinsic
@@ -309,7 +265,7 @@ def least_lanes(typing: Any, vector: Any, lanes: Any) -> Typed:
     """Cut floats into runs of `lanes`, and return the least in each lane."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return reduce(partial(_lesser, builder), _cut(builder, args[0], lanes.literal_value))
+        return reduce(partial(_lesser, builder), cut(builder, args[0], lanes.literal_value))
 
     return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), code
 
@@ -319,7 +275,7 @@ def least_of_runs(typing: Any, vector: Any, lanes: Any) -> Typed:
     """Cut floats into `lanes` runs of `lanes`, and return the least of each run."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = _cut(builder, args[0], lanes.literal_value)
+        parts = cut(builder, args[0], lanes.literal_value)
         while len(parts) > 1:
             parts = list(map(partial(_lesser, builder), *dealt(builder, parts)))
         return parts[0]
@@ -374,7 +330,7 @@ def add_neighbors(typing: Any, vector: Any) -> Typed:
     """One step of `fold`, for floats: the result has half the lanes."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (evens,), (odds,) = dealt(builder, _cut(builder, args[0], vector.lanes // 2))
+        (evens,), (odds,) = dealt(builder, cut(builder, args[0], vector.lanes // 2))
         return builder.fadd(evens, odds)
 
     return VectorType(vector.dtype, vector.lanes // 2)(vector), code
@@ -396,7 +352,7 @@ def halves(typing: Any, vector: Any) -> Typed:
     half = VectorType(vector.dtype, vector.lanes // 2)
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = _cut(builder, args[0], half.lanes)
+        parts = cut(builder, args[0], half.lanes)
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(half, 2)(vector), code

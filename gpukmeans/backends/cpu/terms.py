@@ -65,9 +65,8 @@ root = by_metric(
     Euclidean=lambda _, distances: simd.sqrt(distances),
     Minkowski=lambda metric, distances: power(distances, 1 / metric.p),
 )
-# These two take scalars.
+# It takes a scalar.
 gap = by_metric(
     lambda metric, distance: simd.least(root(metric, simd.splat(distance, 1))),
     Cosine=lambda _, distance: simd.sqrt(2 * distance),
 )
-squared_gap = by_metric(lambda _, distance: distance, Cosine=lambda _, distance: 2 * distance)

@@ -17,6 +17,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpukmeans.backends.cpu.compiling import inline
+from gpukmeans.backends.cpu.emitting import (
+    I32,
+    I64,
+    Typed,
+    call_llvm,
+    element_pointer,
+    joined_pairs,
+    llvm_suffix,
+    repeat,
+    shuffle,
+)
 from gpukmeans.backends.cpu.encoding import (
     ERROR,
     FIRST_START,
@@ -26,19 +37,7 @@ from gpukmeans.backends.cpu.encoding import (
     STEP,
     Format,
 )
-from gpukmeans.backends.cpu.simd import (
-    I32,
-    I64,
-    Typed,
-    Vec,
-    VectorType,
-    call_llvm,
-    element_pointer,
-    joined_pairs,
-    llvm_suffix,
-    repeat,
-    shuffle,
-)
+from gpukmeans.backends.cpu.simd import Vec, VectorType
 from gpukmeans.backends.cpu.target import BYTE_DOT, CELL, LANES, TILE_CENTERS
 from gpukmeans.backends.protocol import HostArray
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from gpukmeans.backends import threads
 from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cpu.compiling import inline
-from gpukmeans.backends.cpu.simd import I64, Typed, element_pointer
+from gpukmeans.backends.cpu.emitting import I64, Typed, element_pointer
 from gpukmeans.backends.pool import Result
 from gpukmeans.backends.protocol import HostArray
 
