@@ -129,7 +129,7 @@ class Shard:
     def sums(self, labeling: Labeling) -> ClusterSums:
         """Return each cluster's exact sums. Within a run, only the rows that moved are read."""
         backend, shares, count = self.backend, self.weighing.shares, len(labeling.centers)
-        self._part_labels()
+        self._restore_summed_labels()
         labels, sums = self.labels(labeling), self._sums
         if sums is None or labeling.run is None or len(sums.limbs) != count:
             sums = empty_sums(backend, self.rows, shares, count)
@@ -183,18 +183,19 @@ class Shard:
     def _sums_are_current(self) -> bool:
         return True in self._found and self._found[True][0] == self._summed_token
 
-    def _part_labels(self) -> None:
+    def _restore_summed_labels(self) -> None:
+        """Undo the sharing of `rest`, before the labels that the sums follow are overwritten."""
         if self._sums and self._sums.labels is None:
             self._sums = replace(self._sums, labels=self._found[True][1].labels.copy())
 
     def _find(self, labeling: Labeling) -> Found:
-        kind = isinstance(labeling, Nearest)
-        if kind not in self._found or self._found[kind][0] != labeling.token:
-            if kind:
-                self._part_labels()
-                self._found.pop(kind, None)  # its labels are about to be overwritten
-            self._found[kind] = labeling.token, labeling.evaluate(self)
-        return self._found[kind][1]
+        is_nearest = isinstance(labeling, Nearest)
+        if is_nearest not in self._found or self._found[is_nearest][0] != labeling.token:
+            if is_nearest:
+                self._restore_summed_labels()
+                self._found.pop(is_nearest, None)  # its labels are about to be overwritten
+            self._found[is_nearest] = labeling.token, labeling.evaluate(self)
+        return self._found[is_nearest][1]
 
     def _weigh_directions(self, weights: Array | None) -> Weighing:
         xp = self.backend.xp

@@ -90,10 +90,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _query(self, X: Any) -> Query | LazyQuery:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        matrix, centers = (
-            as_sparse_or_source(X),
-            as_matrix(self.cluster_centers_, "cluster_centers_"),
-        )
+        matrix = as_sparse_or_source(X)
+        centers = as_matrix(self.cluster_centers_, "cluster_centers_")
         self._check_columns(X, reset=False)
         job = self._query_job(matrix)
         device = device_names(self.device)[0]

@@ -115,7 +115,7 @@ class CpuBackend(ArrayBackend):
                 distance.label_distances(
                     rows.metric, reader, 0, count, padded, labels[some], distances
                 )
-                summing.add_up(distances, _or_none(weights)[some], 0, count, part)
+                summing.add_up(distances, _or_empty(weights)[some], 0, count, part)
             return part
 
         return limbs.to_fraction(
@@ -184,7 +184,7 @@ class CpuBackend(ArrayBackend):
 
         def move(turns: HostArray, low: int, high: int, out: HostArray) -> int:
             n_entered: int = summing.move_rows(
-                reader_of(rows.values), turns, _or_none(weights), sums.labels, labels, (low, high),
+                reader_of(rows.values), turns, _or_empty(weights), sums.labels, labels, (low, high),
                 sums.first_limb, out,
             )  # fmt: skip
             return n_entered
@@ -233,7 +233,7 @@ class CpuBackend(ArrayBackend):
     def total(self, values: HostArray, weights: HostArray | None = None) -> Fraction:
         def work(start: int, stop: int) -> HostArray:
             part = np.zeros(limbs.ALL_LIMBS, np.int64)
-            summing.add_up(values, _or_none(weights), start, stop, part)
+            summing.add_up(values, _or_empty(weights), start, stop, part)
             return part
 
         return limbs.to_fraction(reduce(np.add, self.spread(work, len(values), 1.5)))
@@ -242,7 +242,7 @@ class CpuBackend(ArrayBackend):
         tallying.add_distances(distances, seen, seeing)
 
     def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> Lottery:
-        return CpuLottery(self, rows, _or_none(weights), first_center)
+        return CpuLottery(self, rows, _or_empty(weights), first_center)
 
     def _ranges(self, matrix: HostArray) -> list[tuple[int, int]]:
         def work(start: int, stop: int) -> Any:
@@ -251,5 +251,6 @@ class CpuBackend(ArrayBackend):
         return self.spread(work, len(matrix), 1 + matrix.shape[1] / 4)
 
 
-def _or_none(weights: HostArray | None) -> HostArray:
+def _or_empty(weights: HostArray | None) -> HostArray:
+    """Kernels take no weights as an empty array, so that they are compiled once."""
     return NO_WEIGHTS if weights is None else weights

@@ -84,10 +84,8 @@ class CellScreen:
     def assign(
         self, matrix: HostArray, rows: CellRows, centers: CellCenters, turns: HostArray
     ) -> Outcome:
-        copier, work = (
-            copier_of(matrix, self.suits_float32),
-            new_workspace(self.n_features, centers),
-        )
+        copier = copier_of(matrix, self.suits_float32)
+        work = new_workspace(self.n_features, centers)
         arguments = reader_of(matrix), turns, self.frame, rows, centers, work, PATIENCE
         return Outcome(*cell_kernel.assign(copier, *arguments))
 
@@ -99,11 +97,9 @@ class CellScreen:
         sizes[np.abs(moves).max(axis=1) * scale > ORDINARY_REACH] = 0
         if self.form.is_measured and sizes.any():
             offset = offset + np.einsum("i,ij->j", sizes / sizes.sum(), moves)
-            self.frame = self.frame._replace(offset=offset)
             if self.suits_float32:
-                self.frame = self.frame._replace(
-                    offset=offset.astype(np.float32).astype(np.float64)
-                )
+                offset = offset.astype(np.float32).astype(np.float64)
+            self.frame = self.frame._replace(offset=offset)
             self.suits_float32 = suits_float32(self.frame)
 
     def _group(self, clusters: HostArray) -> None:

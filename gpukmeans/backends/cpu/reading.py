@@ -1,7 +1,8 @@
 """Reading the caller's matrix in place, whatever its dtype and layout.
 
 Kernels never index X. They ask a `Reader` for a batch of rows, which arrives in a small buffer
-as float64, zero-padded to whole vectors. Only that one step is compiled for each dtype.
+as float64, zero-padded to whole vectors. Only that one step is compiled for each dtype. Screens
+get their float32 from `transposing.py`.
 """
 
 import ctypes
@@ -56,6 +57,7 @@ def reader_of(matrix: HostArray, is_second: bool = False) -> Reader:
 
 
 def _new_buffers(n_features: int, is_second: bool) -> tuple[int, HostArray, HostArray]:
+    """`is_second` only tells two entries of the cache apart."""
     n_padded = round_up(n_features, WIDTH)
     n_rows = min(round_up(BATCH_VALUES // n_padded or 1, BATCH_MULTIPLE), MOST_BATCH_ROWS)
     values = aligned_empty((n_rows, round_up(n_features + 1, WIDTH)), np.float64)

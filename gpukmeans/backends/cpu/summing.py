@@ -6,12 +6,7 @@ from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.compiling import inline, kernel
 from gpukmeans.backends.cpu.distance import divisor
 from gpukmeans.backends.cpu.queues import STEP, append
-from gpukmeans.backends.cpu.reading import (
-    WIDTH,
-    Reader,
-    read,
-    read_range,
-)
+from gpukmeans.backends.cpu.reading import WIDTH, Reader, read, read_range
 from gpukmeans.backends.cpu.simd import Vec
 from gpukmeans.backends.cpu.turns import next_turn
 from gpukmeans.backends.limbs import (
