@@ -52,6 +52,20 @@ def test_any_sequence_of_centers(screen):
         assert_array_equal(assigner.assign(rows, centers), oracle.assign(X, centers)[0])
 
 
+def test_slack_does_not_outlive_its_groups(screen, monkeypatch):
+    """Each run groups its centers anew, after a first pass with the groups of the run before."""
+    monkeypatch.setattr(cells, "MOST_GROUPS", 50)
+    rng, X, backend = np.random.default_rng(0), blobs(3000, 2), screen()
+    rows = backend.load(X)
+    assigner = backend.assigner(rows, 100)
+    for _ in range(3):
+        assigner.restart()
+        centers = X[rng.choice(len(X), 100, replace=False)].astype(np.float64)
+        for _ in range(3):
+            centers = centers + 1e-3 * rng.normal(size=centers.shape)
+            assert_array_equal(assigner.assign(rows, centers), oracle.assign(X, centers)[0])
+
+
 def test_restarts_refinement_and_streaming(screen, monkeypatch):
     X, options = blobs(3000, 3), {"n_init": 2, "random_state": 0, "max_iter": 8}
     wanted = plainly(lambda: KMeans(20, **options).fit(X))

@@ -118,6 +118,19 @@ def test_long_sums_on_the_cpu(cut):
     assert cpu_labels(row[None], centers, False, cut) == [cut > 1]
 
 
+@pytest.mark.parametrize("n_features", [1, 127, 128, 4096])
+def test_float32_margins_on_the_cpu_are_those_of_the_proof(n_features):
+    """It allows for twice the worst rounding and more, so no label would show a halved one."""
+    from gpukmeans.backends.cpu import encoding
+
+    form, u = encoding.Format.of(n_features, as_bytes=False), 2.0**-24
+    identity = Frame(np.zeros(4096), 1.0, 2.0**-48)
+    line = encoding.encode_centers(np.eye(1, 4096), n_features, identity, form)[0, form.n_words :]
+    n_summed = encoding.RUN if form.is_measured else n_features
+    assert line[encoding.NORM] <= 1 - (4 * n_summed + 64) * u
+    assert not form.is_measured or line[encoding.ERROR] >= 2 * n_features * u
+
+
 @pytest.mark.parametrize("cut", [False, True])
 @pytest.mark.parametrize("screen", ["cpu-narrow", "cpu-float32", "cublas"], indirect=True)
 def test_float32_rounding(screen, cut, monkeypatch):

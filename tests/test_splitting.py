@@ -99,7 +99,7 @@ def test_budgets_hold(engine, n_features, tmp_path, monkeypatch):
 @tuned
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_budgets_hold_with_wide_rows(engine, metric):
-    X = blobs(260, 20_001)
+    X, engine().n_threads = blobs(260, 20_001), 1
     model = KMeans(1, init=X[:1], max_iter=2, metric=metric)
     for call in model.fit, model.predict:
         budget = minimum_for(lambda size: model.set_params(max_memory=size) and call(X))  # noqa: B023
