@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpukmeans import pairwise_distances
-from gpukmeans.backends.cpu import cells, repeats, squares, target
+from gpukmeans.backends.cpu import cells, squares, target
 from tests import oracle
 from tests.checks import assert_equals_oracle, blobs
 from tests.test_screens import problems
@@ -28,11 +28,9 @@ LAYOUTS = {
 
 
 def test_random_problems(engine, monkeypatch):
-    """The widths and limits reach repeated rows, measured floats, and bytes that give up."""
-    monkeypatch.setattr(repeats, "FEWEST_PART_ROWS", 20)
-    widths = st.integers(1, repeats.MOST_FEATURES) | st.integers(126, 140)
+    """The widths and patiences reach measured floats, and bytes that give up."""
 
-    @given(problems(150, widths), st.sampled_from([-1, 0.01, cells.PATIENCE]))
+    @given(problems(150, st.integers(126, 140)), st.sampled_from([-1, 0.01, cells.PATIENCE]))
     def check(problem, patience):
         monkeypatch.setattr(cells, "PATIENCE", patience)
         assert_equals_oracle(**problem)

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gpukmeans import KMeans
 from gpukmeans.backends.cpu import repeats
 from tests.checks import assert_equals_oracle, assert_same_fit, blobs, plainly
+from tests.test_screens import problems
 from tests.test_splitting import in_chunks
 
 pytestmark = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
@@ -31,6 +34,19 @@ def test_repeated_rows(engine, n_features, dtype, metric):
     assert is_collapsed(engine(), X)
     weights = np.arange(len(X)) % 3
     assert_equals_oracle(X, blobs(9, n_features), weights, max_iter=8, metric=metric)
+
+
+def test_random_problems(engine, monkeypatch):
+    monkeypatch.setattr(repeats, "FEWEST_CLUSTERS", 1)
+
+    @given(problems(60, st.integers(1, repeats.MOST_FEATURES)))
+    def check(problem):
+        rows = np.arange(1100) % len(problem["X"])
+        X, weights = problem.pop("X")[rows], problem.pop("weights")
+        assert is_collapsed(engine(), X)
+        assert_equals_oracle(X, weights=None if weights is None else weights[rows], **problem)
+
+    check()
 
 
 def test_rows_that_differ_in_one_last_bit(engine):
