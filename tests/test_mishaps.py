@@ -137,7 +137,7 @@ def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
     monkeypatch.setattr(pool, "_pool", pool._Pool())
     monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError))
     assert sorted(threads.spread(lambda start, stop: start, 6, 2, n_threads=3)) == [0, 2, 4]
-    assert list(threads.one_ahead([lambda: 1, None, lambda: 3])) == [1, None, 3]
+    assert list(threads.one_ahead([lambda: 1, lambda: 3])) == [1, 3]
 
 
 def test_an_interrupt_ends_a_helpers_long_chunk():

@@ -32,7 +32,8 @@ LIBRARIES = {
     "objects": lambda columns: np.array(list(zip(*columns.values(), strict=True)), dtype=object),
     "pandas": pd.DataFrame,
     "pandas objects": lambda columns: pd.DataFrame(columns, dtype=object),
-    "pandas nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    # pandas tries whether even the largest floats are integers
+    "pandas nullable": np.errstate(invalid="ignore")(lambda c: pd.DataFrame(c).convert_dtypes()),
     "pandas arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": pl.DataFrame,
     "arrow": lambda columns: in_chunks(pa.table(columns)),

@@ -121,7 +121,9 @@ def test_frame_of_mixed_dtypes(frame):
     columns = {"a": [1, 2, 9, 2**40], "b": np.float32([0.5, 1, 2, 3]), "c": [True, False] * 2}
     model = KMeans(2, random_state=0).fit(frame(columns))
     assert_same_fit(model, KMeans(2, random_state=0).fit(np.array([*columns.values()], float).T))
-    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    # Older versions of scikit-learn find no names in newer Polars frames.
+    has_names = hasattr(StandardScaler().fit(frame(columns)), "feature_names_in_")
+    assert list(getattr(model, "feature_names_in_", [])) == ["a", "b", "c"] * has_names
 
 
 def test_both_algorithms_agree():

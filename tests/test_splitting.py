@@ -199,7 +199,19 @@ def test_host_rows_larger_than_the_gpu(machine, monkeypatch):
     budget = minimum_for(fit) + (1 << 20)
     assert budget < X.nbytes
     machine.capacity = machine.used + budget
-    assert_same_fit(fit(budget), fit(None, "cpu"))
+    model = fit(budget)
+    assert_same_fit(model, fit(None, "cpu"))
+    assert machine.counts.pop("turns on a side stream") > 10
+    assert_array_equal(model.predict(X), model.labels_)
+    assert machine.counts["turns on a side stream"] > 1
+
+
+def test_rows_are_not_read_for_questions_that_need_none(monkeypatch):
+    in_chunks(monkeypatch, 10, 10**9)
+    source = Counted(blobs(200, 3))
+    KMeans(3, init=source.array[:3], max_iter=2, tol=0).fit(source)
+    n_passes = 1 + 2 + 1 + 1  # the range, the iterations, the last labels, and the inertia
+    assert sum(length for length, _ in source.reads) < (n_passes + 0.5) * 200
 
 
 def test_sizes():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any, Protocol
 
 from gpukmeans.backends import threads
@@ -55,16 +56,21 @@ class Stream:
     def answers(self, question: Question, only: Sequence[int] | None) -> Iterator[Any]:
         wanted = None if only is None else set(only)
         shards = [shard for shard in self.shards if wanted is None or shard.first in wanted]
-        reads = [
-            shard.read if self.reads_ahead and not shard.has_rows else None for shard in shards
-        ]
-        for shard, values in zip(shards, threads.one_ahead(reads), strict=True):
-            with shard.backend.active():
-                if values is not None:
-                    shard.supply(values)
-                answer = question(shard)
-                self._settle(shard)
-            yield answer
+        takes_rows = True  # as far as the last shard without them has shown
+        try:
+            for shard, following in pairwise([*shards, None]):
+                assert shard is not None
+                if following and self.reads_ahead and takes_rows:
+                    following.read_ahead()
+                with shard.backend.active():
+                    had_rows, answer = shard.has_rows, question(shard)
+                    takes_rows = takes_rows if had_rows else shard.has_rows
+                    self._settle(shard)
+                    shard.stop_reading()
+                yield answer
+        finally:
+            for shard in shards:  # their file may be about to close
+                shard.stop_reading()
 
     def rest(self) -> None:
         for shard in self.shards:

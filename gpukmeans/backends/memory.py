@@ -38,12 +38,22 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     fixed += workspace_of(job, backend) + (0 if job.metric.has_means else _medians_of(backend))
     n_columns, size = working_columns(job.matrix), job.matrix.dtype.itemsize
     if backend.device != "cpu":
-        per_row = ROW_BYTES + BOUND_BYTES + n_columns * (4 + size * (job.gpu is None))
-        return Needs(fixed, per_row, 0)
+        return Needs(fixed, ROW_BYTES + BOUND_BYTES + 4 * n_columns + upload_of(job, backend), 0)
     fixed += FRAME_BYTES * n_columns
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
     read = 3 * size * n_columns * job.is_read_in_parts
     return Needs(fixed, ROW_BYTES + min(k // 16 + 2, BOUND_BYTES) + read, 4 * n_columns + 32)
+
+
+def upload_of(job: Job, backend: Backend) -> int:
+    """Return the bytes of a row on its way from the host to a GPU, or 0 if none goes there."""
+    goes_up = backend.device != "cpu" and job.gpu is None
+    return working_columns(job.matrix) * int(job.matrix.dtype.itemsize) * goes_up
+
+
+def is_fetched(job: Job, backend: Backend) -> bool:
+    """Whether getting at a chunk takes time, which can overlap the work on the one before."""
+    return job.is_read_in_parts or upload_of(job, backend) > 0
 
 
 def workspace_of(job: Job, backend: Backend) -> int:

@@ -129,6 +129,9 @@ class Backend(Protocol):
     def put(self, array: Array) -> Array:
         """Return the array on this backend; it may be anywhere, also here already."""
 
+    def fetch(self, read: Callable[[], Array]) -> Array:
+        """`put` what is read, from any thread, beside whatever the backend is working on."""
+
     def to_host(self, array: Array) -> HostArray: ...
 
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gpukmeans.backends.labelings import Found, Labeling, Nearest
 from gpukmeans.backends.limbs import empty_sums
 from gpukmeans.backends.metrics import EUCLIDEAN, SHORTEST, Metric
+from gpukmeans.backends.pool import Offer
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
     Array,
@@ -48,6 +50,7 @@ class Shard:
         self._given_weights = weights
         self._measured: Rows | None = None
         self._rows: Rows | None = None
+        self._fetching: Offer[Array] | None = None
         self._weighing: Weighing | None = None
         self._found: dict[bool, tuple[int, Found]] = {}  # the last Nearest, and the last other
         self._assigner: Assigner | None = None
@@ -59,16 +62,27 @@ class Shard:
 
     @property
     def rows(self) -> Rows:
-        return self._rows or self.supply(self.read())
-
-    def supply(self, values: Array) -> Rows:
-        """Take what `read` has returned. Its range is measured only the first time."""
+        """Their range is measured only the first time."""
+        if self._rows is not None:
+            return self._rows
+        fetched = self._fetching.results() if self._fetching else []
+        values, self._fetching = fetched.pop() if fetched else self.read(), None
         if self._measured is not None:
             self._rows = replace(self._measured, values=self.backend.put(values))
         else:
             self._rows = self.backend.load(values, self.metric)
             self._measured = replace(self._rows, values=None)
         return self._rows
+
+    def read_ahead(self) -> None:
+        """Have another thread fetch the rows, until they are used or `stop_reading` is called."""
+        if self._rows is None:
+            self._fetching = Offer(partial(self.backend.fetch, self.read))
+
+    def stop_reading(self) -> None:
+        if self._fetching:
+            self._fetching.settle()
+            self._fetching = None
 
     @property
     def has_rows(self) -> bool:

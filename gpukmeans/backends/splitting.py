@@ -45,11 +45,11 @@ def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dat
         min(held + needs.fixed + (WORKING_SHARE + 1) * _fewest_rows(needs) * needs.per_row, wanted),
         job,
     )
-    return _split(job, weights, backends, held, reads_ahead=job.is_read_in_parts)
+    return _split(job, weights, backends, held, may_read_ahead=True)
 
 
 def _split(
-    job: Job, weights: HostArray | None, backends: list[Backend], held: int, reads_ahead: bool
+    job: Job, weights: HostArray | None, backends: list[Backend], held: int, may_read_ahead: bool
 ) -> Dataset:
     """`held` bytes of each budget are taken already."""
     n_rows, streams = job.matrix.shape[0], []
@@ -58,7 +58,8 @@ def _split(
         needs, n_here = memory.needs_of(job, backend), part.stop - part.start
         wanted = held + needs.of(2 * n_here)
         room = memory.budget_of(job, backend, wanted) - held - needs.fixed
-        length = room // WORKING_SHARE // (needs.per_row + needs.optional // 4)  # a copy in bytes
+        per_row = needs.per_row + memory.upload_of(job, backend)  # of the next chunk
+        length = room // WORKING_SHARE // (per_row + needs.optional // 4)  # a copy in bytes
         if holds_all := room >= n_here * (needs.per_row + needs.optional):
             length = n_here
         elif backend.device == "cpu":  # a longer chunk would be no faster, and leave less room
@@ -75,11 +76,11 @@ def _split(
             shards.append(
                 Shard(backend, read, span, None if weights is None else weights[rows], job.metric)
             )
-        spare = room if holds_all else room - length * needs.per_row
-        streams.append(Stream(shards, spare, reads_ahead))
+        spare = room if holds_all else room - length * per_row
+        streams.append(Stream(shards, spare, may_read_ahead and memory.is_fetched(job, backend)))
 
     lead = backends[0] if backends[0].device == "cpu" else selection.cpu_backend(None, job)
-    subsetter = partial(_subset, job, backends, held + length * needs.per_row * (not holds_all))
+    subsetter = partial(_subset, job, backends, held + length * per_row * (not holds_all))
     return Dataset(lead, Streams(streams), job.matrix, job.metric, job.n_clusters, subsetter)
 
 
@@ -97,7 +98,7 @@ def _subset(
     wanted = held + memory.needs_of(job, data.backend).fixed + 3 * size
     if wanted <= memory.budget_of(job, data.backend, wanted):
         job, held = replace(job, matrix=picked[:]), held + size * (backends[0] is data.backend)
-    return _split(job, weights, backends, held, reads_ahead=False)
+    return _split(job, weights, backends, held, may_read_ahead=False)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ caller works too, and comes back to Python between chunks, which lets Ctrl-C thr
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from itertools import pairwise
 
 from gpukmeans.backends.chunks import ceil_div, round_up
 from gpukmeans.backends.pool import Offer, Result
@@ -80,15 +79,14 @@ def _stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def one_ahead(reads: Sequence[Callable[[], Result] | None]) -> Iterator[Result | None]:
-    """Yield what each read returns, while the next is already under way. None stays None."""
+def one_ahead(reads: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    """Yield what each read returns, while the next is already under way."""
     pending: Offer[Result] | None = None
     try:
-        for read, following in pairwise([*reads, None]):
-            done = pending.results() if pending else []
-            result = done.pop() if done else read() if read else None
-            pending = Offer(following) if following else None
-            yield result
+        for index, read in enumerate(reads):
+            done = (pending.results() if pending else []) or [read()]
+            pending = Offer(reads[index + 1]) if index + 1 < len(reads) else None
+            yield done.pop()
     finally:
         if pending:  # its file may be about to close
             pending.settle()

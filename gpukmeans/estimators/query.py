@@ -107,11 +107,14 @@ class Query:
         # The CPU reads an array in place, and screens a little of it at a time.
         in_place = backend.device == "cpu" and not job.is_read_in_parts
         row_bytes = (32 if in_place else memory.needs_of(job, backend).per_row) + 2 * result_bytes
+        row_bytes += memory.upload_of(job, backend)  # of the next chunk
         memory.refuse_below(fixed + row_bytes, job)
         size = CHUNK_BYTES if job.max_memory is None else min(job.max_memory - fixed, CHUNK_BYTES)
         chunks = list(row_chunks(self.n_rows, row_bytes, size))
         reads = [partial(operator.getitem, self.matrix, chunk) for chunk in chunks]
-        parts = threads.one_ahead(reads) if job.is_read_in_parts else (read() for read in reads)
+        parts: Iterator[Array] = (read() for read in reads)
+        if len(reads) > 1 and memory.is_fetched(job, backend):
+            parts = threads.one_ahead([partial(backend.fetch, read) for read in reads])
         for chunk, part in zip(chunks, parts, strict=True):
             yield chunk, load_checked(backend, part, self.metric, limit, "X", chunk.start)
 

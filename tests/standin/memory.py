@@ -44,16 +44,18 @@ class Machine:
 
     def flush(self, count=None):
         """Let the current stream run. Until then its copies have not read their sources."""
-        for index, work in enumerate(self.queued[:count]):
-            if work is not None:
-                self.queued[index] = None
-                work()
+        with _running:
+            for index, work in enumerate(self.queued[:count]):
+                if work is not None:
+                    self.queued[index] = None
+                    work()
 
     def wait(self):
         self.counts["synchronizations"] += 1
         self.flush()
 
 
+_running = threading.RLock()
 machine = Machine()
 current = _Thread()
 _live = {}  # first address: (last address + 1, card)

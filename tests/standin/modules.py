@@ -28,6 +28,16 @@ class Event:
 
 
 class Stream:
+    def __init__(self, non_blocking=False):
+        self.is_aside = non_blocking
+
+    def __enter__(self):
+        machine.counts["turns on a side stream"] += self.is_aside
+        return self
+
+    def __exit__(self, *error):
+        pass
+
     def record(self):
         return Event()
 
@@ -63,6 +73,7 @@ vars(cupy).update(
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     cuda=SimpleNamespace(
         Device=arrays.Device,
+        Stream=Stream,
         get_current_stream=Stream,
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=SimpleNamespace(

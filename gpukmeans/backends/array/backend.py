@@ -61,6 +61,9 @@ class ArrayBackend:
     def put(self, array: Array) -> Array:
         return self.to_host(array)
 
+    def fetch(self, read: Callable[[], Array]) -> Array:
+        return self.put(read())
+
     def to_host(self, array: Array) -> HostArray:
         host: HostArray = array if isinstance(array, np.ndarray) else array.get()
         return host

@@ -65,10 +65,12 @@ def assign(
         n_exact = _decide(reader, first - CELL, open_lanes, n_rivals, frame, rows, centers, work)
         open_lanes, n_rivals = _label(first, n_new, rows, work) if count else 0, n_new
         regret, first = regret + EXACT_COST * n_exact, first + CELL
-        if form.as_bytes and regret > most_regret:
+        if form.as_bytes and centers.regret[0] + regret > most_regret:
+            centers.regret[0] += regret
             return True, False
         if first >= stop and not open_lanes:
             first, stop = next_turn(turns)
+    centers.regret[0] += regret
     return False, are_near
 
 

@@ -32,6 +32,7 @@ class CellCenters(NamedTuple):
     members: HostArray  # [groups, size]
     drifts: HostArray  # empty when the cells' slack is void
     group_drifts: HostArray
+    regret: HostArray  # [1]: what bytes have lost against float32 so far; it steers speed only
 
 
 class Workspace(NamedTuple):

@@ -79,7 +79,8 @@ class CellScreen:
         group_drifts = np.zeros(round_up(len(self.members), CELL), np.float32)
         if len(drifts):
             group_drifts[: len(self.members)] = drifts.take(self.members, mode="clip").max(axis=1)
-        return CellCenters(padded, lines, self.form, self.members, drifts, group_drifts)
+        regret = np.zeros(1, np.int64)
+        return CellCenters(padded, lines, self.form, self.members, drifts, group_drifts, regret)
 
     def assign(
         self, matrix: HostArray, rows: CellRows, centers: CellCenters, turns: HostArray

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import cupy
 import numpy as np
@@ -58,6 +60,13 @@ class CupyBackend(ArrayBackend):
         on_arrival(array)
         return array
 
+    def fetch(self, read: Callable[[], Array]) -> Array:
+        values = read()
+        with self.active(), _side_stream(self.card.number) as stream:
+            values = self.put(values)
+            stream.synchronize()
+        return values
+
     def frame_of(self, points: Array, metric: Metric = EUCLIDEAN) -> frame.Frame:
         indices = cupy.asarray(frame.sample_indices(len(points)))
         return frame.frame_of(self.to_host(widen(cupy, points[indices])), metric)
@@ -107,6 +116,13 @@ class CupyBackend(ArrayBackend):
                 )
             labels[some_rows] = exact.argmin(axis=1)
         return labels
+
+
+@cache
+def _side_stream(number: int) -> Any:
+    """One for each card, since CuPy reuses memory only within a stream."""
+    with cupy.cuda.Device(number):
+        return cupy.cuda.Stream(non_blocking=True)
 
 
 def _may_use_tf32() -> bool:
