@@ -15,6 +15,7 @@ from benchmarks.workloads import WORKLOADS
 ITERATIONS = 20
 ASSIGNED_ROWS = 20_000
 WARM_UP_SECONDS = 1
+TIMED_SECONDS = 3  # at least, or a passing disturbance would cover every fit of a fast library
 
 
 def _like_sklearn(estimator: type, X: np.ndarray, init: np.ndarray, **options: object) -> int:
@@ -119,7 +120,7 @@ def main(name: str, workload: str, n_threads: int, repeats: int) -> None:
     X, init = WORKLOADS[workload].load()
     warm_up(lambda: JOBS[name](X[: len(X) // 20].copy(), init.copy(), n_threads))
     seconds = []
-    for _ in range(repeats):
+    while len(seconds) < repeats or sum(seconds) < TIMED_SECONDS:
         fit = partial(JOBS[name], X, init.copy(), n_threads)
         start = time.perf_counter()
         n_iter = fit()

@@ -66,7 +66,8 @@ def race_streaming() -> bool:
             np.save(path := Path(folder, "rows.npy"), clustered(n_rows, n_features, n_clusters))
             size = path.stat().st_size
             with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-                whole, streamed = pool.map(partial(fit_file, path, n_clusters), [None, size // 4])
+                runs = list(pool.map(partial(fit_file, path, n_clusters), [None, size // 4] * 2))
+        whole, streamed = min(runs[0::2]), min(runs[1::2])  # they alternate, as the machine varies
         ratio = streamed[0] / whole[0]
         all_met &= ratio <= MOST_STREAMING_SLOWDOWN and streamed[1] <= size // 4
         all_met &= streamed[2] == whole[2]
@@ -86,7 +87,7 @@ def race_dask() -> bool:
     print_header("n x d, k", "Fit", "Ours, s", "dask-ml, s", "Ratio", "Inertia over theirs")
     X, n_clusters, all_met = clustered(1_000_000, 32, 64), 64, True
     with Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as client:
         blocks = client.scatter(np.split(X, 4))
         wait(
