@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans
-from gpukmeans.algorithms import search
+from gpukmeans.algorithms import effort
 from gpukmeans.algorithms.watching import Watcher
 from gpukmeans.backends import dask_crew
 from gpukmeans.backends.metrics import EUCLIDEAN
@@ -54,7 +54,7 @@ def test_uneven_and_empty_chunks(client, metric, max_iter):
 
 @pytest.mark.parametrize("fetched", [0, 1 << 20])
 def test_seeding_from_a_sample(client, fetched, monkeypatch):
-    monkeypatch.setattr(search, "_sample_size", lambda data: 64)
+    monkeypatch.setattr(effort, "sample_size", lambda data: 64)
     monkeypatch.setattr(search, "GUESSING_WORK", 0)
     monkeypatch.setattr(dask_crew, "MOST_FETCHED_BYTES", fetched)
     monkeypatch.setattr(dask_crew, "FAN_IN", 2)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
 from gpukmeans import KMeans
-from gpukmeans.algorithms import search
+from gpukmeans.algorithms import effort
 from tests.checks import assert_same_fit, blobs, column, plainly
 from tests.test_metrics import METRICS
 from tests.test_screens import KINDS, make_data
@@ -24,9 +24,9 @@ tuned = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
 def method(request, monkeypatch):
     """Give small problems the treatment of larger ones."""
     if request.param != "greedy":
-        monkeypatch.setattr(search, "MOST_SMALL_WORK", 0)
+        monkeypatch.setattr(effort, "MOST_SMALL_WORK", 0)
     if request.param == "sampled":
-        monkeypatch.setattr(search, "_sample_size", lambda data: data.n_rows // 2 + 1)
+        monkeypatch.setattr(effort, "sample_size", lambda data: data.n_rows // 2 + 1)
 
 
 def grid(side, size, seed=0):

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import gpukmeans
 from gpukmeans import KMeans
-from gpukmeans.algorithms import search
+from gpukmeans.algorithms import effort
 from gpukmeans.backends.sparse.matrix import working_columns
 from gpukmeans.data.sparse import as_sparse
 from tests import oracle
@@ -102,7 +102,7 @@ def test_more_centers_than_a_block(engine):
 @pytest.mark.parametrize("method", ["k-means++", "cells", "sample"])
 def test_seeding_and_refinement_give_the_same_bits(engine, method, metric, monkeypatch):
     if method != "k-means++":
-        monkeypatch.setattr(search, "MOST_SMALL_WORK", 0)
+        monkeypatch.setattr(effort, "MOST_SMALL_WORK", 0)
     if method == "sample":
         monkeypatch.setattr(search, "SAMPLED_ROWS", 2)
     X, weights = sparse.csr_array(thinned(260, 9)), 1 + np.arange(260) % 3
@@ -131,7 +131,7 @@ def test_agrees_with_dense_rows(engine, metric):
 @both_metrics
 def test_finds_topics_from_a_sketch_of_the_centers(engine, metric, monkeypatch):
     """Each row has 10 of its topic's 16 words, which are spread over all columns."""
-    monkeypatch.setattr(search, "MOST_SMALL_WORK", 0)
+    monkeypatch.setattr(effort, "MOST_SMALL_WORK", 0)
     rng, topics = np.random.default_rng(0), np.arange(400) % 5
     words = rng.permuted(rng.choice(3000, (5, 16), replace=False)[topics], axis=1)[:, :10]
     X = sparse.csr_array((np.ones(4000), words.ravel(), np.arange(401) * 10), (400, 3000))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, kmeans_plusplus, select_k
-from gpukmeans.algorithms import search
+from gpukmeans.algorithms import effort
 from gpukmeans.backends import memory, selection, splitting, threads
 from gpukmeans.data.validation import as_bytes
 from tests.checks import assert_same_fit, blobs, column, plainly
@@ -79,8 +79,8 @@ def test_random_splits(engine, method):  # noqa: F811
 @tuned
 @pytest.mark.parametrize("n_features", [4, 96])
 def test_budgets_hold(engine, n_features, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "SAMPLED_ROWS", 64)
-    monkeypatch.setattr(search, "GUESSING_WORK", 0)
+    monkeypatch.setattr(effort, "SAMPLED_ROWS", 64)
+    monkeypatch.setattr(effort, "GUESSING_WORK", 0)
     monkeypatch.setattr(threads, "SHORTEST_CHUNK", 150_000)
     np.save(tmp_path / "rows.npy", blobs(12_000_000 // (n_features + 100), n_features))
     X = np.load(tmp_path / "rows.npy", mmap_mode="r")

@@ -1,7 +1,4 @@
-"""A whole fit: starting centers, Lloyd's algorithm, refinement, and the best of several runs.
-
-Methods and effort follow the problem's size alone, never the device or the clock.
-"""
+"""A whole fit: starting centers, Lloyd's algorithm, refinement, and the best of several runs."""
 
 import math
 from collections.abc import Callable
@@ -11,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukmeans.algorithms import effort
 from gpukmeans.algorithms.batched_seeding import merged_cells, representative_sample
 from gpukmeans.algorithms.journal import Journal
 from gpukmeans.algorithms.lloyd import Clustering, Position, lloyd
@@ -21,10 +19,6 @@ from gpukmeans.algorithms.seeding import plusplus_rows, random_rows
 from gpukmeans.algorithms.watching import Iteration, Watcher
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array, Update
-
-MOST_SMALL_WORK = 10**7  # rows · clusters · (columns + 8)
-GUESSING_WORK = 5 * 10**9  # iterations · rows · (clusters + 64) · (columns + 8)
-SAMPLED_ROWS = 1024  # for each cluster
 
 
 @dataclass(frozen=True)
@@ -114,33 +108,16 @@ class _Run:
             raise _Stopped
 
 
-def is_large(data: Dataset) -> bool:
-    return bool(data.n_rows * data.n_clusters * (data.working_columns + 8) > MOST_SMALL_WORK)
-
-
-def affordable_guessing(data: Dataset, by_distance: bool) -> int:
-    """Return the iterations that refinement may spend on guesses, by default."""
-    if by_distance and _sample_size(data):  # the sample's own refinement has guessed already
-        return 0
-    return GUESSING_WORK // int(data.n_rows * (data.n_clusters + 64) * (data.working_columns + 8))
-
-
 def seed_by_distance(data: Dataset, random_state: np.random.RandomState) -> Array:
     """Greedy k-means++ takes a pass for each center, so large problems draw in batches."""
-    if size := _sample_size(data):
+    if size := effort.sample_size(data):
         sample = representative_sample(data, size, random_state)
-        search = Search(merged_cells, guessing_iter=4 * affordable_guessing(sample, False))
+        search = Search(merged_cells, guessing_iter=4 * effort.affordable_guessing(sample, False))
         return data.backend.put(search.best_run(sample, random_state)[0].centers)
-    if is_large(data):
+    if effort.is_large(data):
         return merged_cells(data, random_state)
     return data.take(plusplus_rows(data, random_state))
 
 
 def seed_at_random(data: Dataset, random_state: np.random.RandomState) -> Array:
     return data.take(random_rows(data, random_state))
-
-
-def _sample_size(data: Dataset) -> int:
-    """Return the rows of the sample whose fit gives the starting centers, or 0 for none."""
-    size = SAMPLED_ROWS * max(data.n_clusters, 16)
-    return size if data.n_rows >= 8 * size else 0

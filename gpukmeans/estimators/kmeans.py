@@ -10,11 +10,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpukmeans.algorithms.search import (
-    Search,
-    affordable_guessing,
-    is_large,
-)
+from gpukmeans.algorithms.effort import affordable_guessing, is_large
+from gpukmeans.algorithms.search import Search
 from gpukmeans.algorithms.watching import as_columns
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array, HostArray

@@ -1,0 +1,24 @@
+"""How much work a fit gets. It follows the size of the problem, never the device or the clock."""
+
+from gpukmeans.backends.dataset import Dataset
+
+MOST_SMALL_WORK = 10**7  # rows · clusters · (columns + 8)
+GUESSING_WORK = 5 * 10**9  # iterations · rows · (clusters + 64) · (columns + 8)
+SAMPLED_ROWS = 1024  # for each cluster
+
+
+def is_large(data: Dataset) -> bool:
+    return bool(data.n_rows * data.n_clusters * (data.working_columns + 8) > MOST_SMALL_WORK)
+
+
+def affordable_guessing(data: Dataset, by_distance: bool) -> int:
+    """Return the iterations that refinement may spend on guesses, by default."""
+    if by_distance and sample_size(data):  # the sample's own refinement has guessed already
+        return 0
+    return GUESSING_WORK // int(data.n_rows * (data.n_clusters + 64) * (data.working_columns + 8))
+
+
+def sample_size(data: Dataset) -> int:
+    """Return the rows of the sample whose fit gives the starting centers, or 0 for none."""
+    size = SAMPLED_ROWS * max(data.n_clusters, 16)
+    return size if data.n_rows >= 8 * size else 0
