@@ -55,7 +55,7 @@ def test_uneven_and_empty_chunks(client, metric, max_iter):
 @pytest.mark.parametrize("fetched", [0, 1 << 20])
 def test_seeding_from_a_sample(client, fetched, monkeypatch):
     monkeypatch.setattr(effort, "sample_size", lambda data: 64)
-    monkeypatch.setattr(search, "GUESSING_WORK", 0)
+    monkeypatch.setattr(effort, "GUESSING_WORK", 0)
     monkeypatch.setattr(dask_crew, "MOST_FETCHED_BYTES", fetched)
     monkeypatch.setattr(dask_crew, "FAN_IN", 2)
     rows = da.from_array(X, chunks=200)

@@ -104,7 +104,7 @@ def test_seeding_and_refinement_give_the_same_bits(engine, method, metric, monke
     if method != "k-means++":
         monkeypatch.setattr(effort, "MOST_SMALL_WORK", 0)
     if method == "sample":
-        monkeypatch.setattr(search, "SAMPLED_ROWS", 2)
+        monkeypatch.setattr(effort, "SAMPLED_ROWS", 2)
     X, weights = sparse.csr_array(thinned(260, 9)), 1 + np.arange(260) % 3
 
     def fit():
