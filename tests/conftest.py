@@ -1,18 +1,20 @@
 """One suite for every backend.
 
-A test that takes `engine` runs once on each. The GPU engines run on the stand-in for CuPy, or with
-`--gpu` on a real card, where the tests that need no card are left out.
+A test that takes `engine` or `screen` runs once on each. By default only the CPU's are run. With
+`--emulate` or `--gpu` only the tests that need a card are run: on the emulator, or on a real one.
 """
 
+import copy
 import os
-from contextlib import contextmanager, nullcontext
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.cuda import discovery, known_answer
+from gpukmeans.backends.cuda import discovery
+from tests import emulator
 
 CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8", "cpu-exhaustive"]
 GPU_SCREENS = ["triton-direct", "triton-int8", "triton-float16", "triton-float32", "cublas"]
@@ -26,31 +28,57 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run on a real GPU, and fail without one")
+    parser.addoption("--emulate", type=int, metavar="CC", help="run on emulated GPUs, such as 90")
     parser.addoption("--every-card", action="store_true", help="compile for all supported cards")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a card, emulated or real")
     config.addinivalue_line("markers", "real_gpu: runs only with --gpu")
+    config.addinivalue_line("markers", "short: in the short suite for the older cards")
     if not config.getoption("--gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if capability := config.getoption("--emulate"):
+        emulator.install(capability)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A GPU host need not have every package that some test module imports."""
+    report = yield
+    missing = re.search(r"No module named '(?!gpukmeans|tests)(.+)'", report.longreprtext)
+    if report.failed and missing and collector.config.getoption("--gpu"):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, f"needs {missing[1]}")
+    return report
 
 
 def pytest_collection_modifyitems(config, items):
-    def is_wanted(item):
-        if item.get_closest_marker("real_gpu"):
-            return config.getoption("--gpu")
+    def places_of(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         name = parameters.get("engine") or parameters.get("screen") or ""
-        return name.startswith(("triton", "cublas")) or not config.getoption("--gpu")
+        if item.get_closest_marker("real_gpu"):
+            return {"gpu"}
+        if "machine" in item.fixturenames:
+            return {"emulator"}
+        needs_card = item.get_closest_marker("gpu") or name.startswith(("triton", "cublas"))
+        return {"emulator", "gpu"} if needs_card else {"cpu"}
 
-    items[:] = filter(is_wanted, items)
+    here = "emulator" if config.getoption("--emulate") else "cpu"
+    here = "gpu" if config.getoption("--gpu") else here
+    items[:] = [item for item in items if here in places_of(item)]
 
 
-def stand_in(**machine):
-    pytest.importorskip("triton", reason="Triton has wheels for Linux only")
-    from tests.standin.modules import installed
+@pytest.fixture(autouse=True)
+def _no_emulated_fault(request):
+    """Work that nothing waited for must be sound too, and the product must not hide a fault."""
+    yield
+    if request.config.getoption("--emulate"):
+        from tests.emulator import streams
 
-    return installed(**machine)
+        streams.drain()
+        faults, emulator.machine.faults = emulator.machine.faults, []
+        emulator.machine.clear_log()
+        assert not faults
 
 
 def _cpu_backend(screen, monkeypatch):
@@ -77,9 +105,8 @@ def _cpu_backend(screen, monkeypatch):
     return CpuBackend(n_threads=3)
 
 
-@contextmanager
 def _using(name, config, monkeypatch):
-    """Send every job to one backend, and yield a function that makes it."""
+    """Send every job to one backend, and return a function that makes it."""
     family, _, screen = name.partition("-")
 
     def make_gpu_backend():
@@ -93,30 +120,28 @@ def _using(name, config, monkeypatch):
     if on_cpu:
         backend = ArrayBackend() if family == "plain" else _cpu_backend(screen, monkeypatch)
     make = (lambda: backend) if on_cpu else make_gpu_backend
-    with nullcontext() if on_cpu or config.getoption("--gpu") else stand_in():
-        monkeypatch.setattr(selection, "select_backend", lambda *job: make())
-        make.name = name
-        make.is_interpreted = family == "triton" and not config.getoption("--gpu")
-        if make.is_interpreted:  # the known-answer check has its own tests, and is slow here
-            monkeypatch.setattr(known_answer, "verify", lambda *problem: None)
-        yield make
+    monkeypatch.setattr(selection, "select_backend", lambda *job: make())
+    make.name, make.is_emulated = name, bool(config.getoption("--emulate"))
+    make.is_interpreted = False
+    return make
 
 
 @pytest.fixture(params=ENGINES)
 def engine(request, monkeypatch):
-    with _using(request.param, request.config, monkeypatch) as make:
-        yield make
+    return _using(request.param, request.config, monkeypatch)
 
 
 @pytest.fixture(params=CPU_SCREENS + GPU_SCREENS)
 def screen(request, monkeypatch):
     """Like `engine`, but held to one screen, whether or not it suits the data."""
-    with _using(request.param, request.config, monkeypatch) as make:
-        yield make
+    return _using(request.param, request.config, monkeypatch)
 
 
 @pytest.fixture
 def machine():
-    """The stand-in, behind the product's own choice of backend."""
-    with stand_in() as simulated:
-        yield simulated
+    """The emulated machine, behind the product's own choice of backend. A test may change it."""
+    before = copy.copy(emulator.machine)
+    yield emulator.machine
+    vars(emulator.machine).update(vars(before), faults=emulator.machine.faults)
+    discovery.describe_card.cache_clear()
+    discovery.why_not_triton.cache_clear()
