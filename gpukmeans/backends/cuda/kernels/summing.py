@@ -138,25 +138,31 @@ def move_rows(
 
 
 @triton.jit
+def _zeros(like: tl.tensor) -> tl.tensor:
+    """Triton may not carry a variable through a loop if another starts as the same value."""
+    return tl.zeros(like.shape, tl.int64)
+
+
+@triton.jit
 def _to_float(
     cells: tl.tensor, first_limb: tl.tensor, n_limbs: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
     """Round the sums whose lowest limbs are at `cells`, step for step as `limbs.to_float` does."""
-    zero = tl.zeros(cells.shape, tl.int64)
-    carry = zero
+    carry = _zeros(cells)
     for j in range(n_limbs):
         carry = (carry + tl.load(cells + j * WIDTH)) >> LIMB_BITS
     sign = tl.where(carry < 0, -1, 1)
 
-    carry, last, before_last, rest = zero, zero, zero, zero
-    top, middle, low, sticky, top_limb = zero, zero, zero, zero, zero
+    carry, last, before_last, rest = _zeros(cells), _zeros(cells), _zeros(cells), _zeros(cells)
+    top, middle, low, sticky = _zeros(cells), _zeros(cells), _zeros(cells), _zeros(cells)
+    top_limb = _zeros(cells)
     for j in range(n_limbs + 1):
         carry += sign * tl.load(cells + j * WIDTH, mask=j < n_limbs, other=0)
         digit = carry & DIGIT_MASK
         leads = digit != 0
         top, middle = tl.where(leads, digit, top), tl.where(leads, last, middle)
         low, sticky = tl.where(leads, before_last, low), tl.where(leads, rest, sticky)
-        top_limb = tl.where(leads, zero + j, top_limb)
+        top_limb = tl.where(leads, j, top_limb)
         carry, last, before_last, rest = carry >> LIMB_BITS, digit, last, rest | before_last
 
     head = (top << 16 | middle >> 16).to(tl.float64) * 2.0**48
