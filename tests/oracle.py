@@ -59,6 +59,29 @@ def spread(X, w, centers, metric):
     return math.fsum(w * distance(X, centers, metric)) / math.fsum(w) * (1 + (metric == "cosine"))
 
 
+def farthest_distinct(X, w, distances, metric):
+    first = {}
+    for row in np.argsort(-distances, kind="stable"):
+        if w[row] > 0:
+            first.setdefault(tuple(X[row] / (abs(X[row]).max() if metric == "cosine" else 1)), row)
+    return list(first.values())
+
+
+def fill_empty_clusters(X, w, all_w, centers, metric):
+    labels, distances = assign(X, centers, metric)
+    empty = [j for j in range(len(centers)) if not w[labels == j].any()]
+    filled = centers.copy()
+    for j, row in zip(empty, farthest_distinct(X, w, distances, metric), strict=False):
+        filled[j] = X[row] / length(X[row]) if metric == "cosine" else X[row]
+    if exact_sum(all_w * assign(X, filled, metric)[1]) < exact_sum(all_w * distances):
+        return fill_empty_clusters(X, w, all_w, filled, metric)
+    return centers
+
+
+def exact_sum(values):
+    return sum(map(Fraction, values))
+
+
 def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True, metric="euclidean"):
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     X, centers = X.astype(np.float64), np.asarray(init).astype(dtype)
@@ -77,11 +100,11 @@ def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True, metric="euclidea
         limit = min(tol * variance, 100 * tol * spread(X, w, centers[labels], metric))
         empty = [j for j in range(len(centers)) if relocate and not w[labels == j].any()]
         if empty:
-            exact_inertia = sum(map(Fraction, all_w * distances))
+            exact_inertia = exact_sum(all_w * distances)
             if converged := not 0 < exact_inertia < stalled_at:
                 break
             stalled_at = exact_inertia
-            farthest = [row for row in np.argsort(-distances, kind="stable") if w[row] > 0]
+            farthest = farthest_distinct(X, w, distances, metric)
             labels[farthest[: len(empty)]] = empty[: len(farthest)]
         old, centers = centers, centers.copy()
         for j in np.unique(labels[w > 0]):
@@ -89,6 +112,8 @@ def fit(X, init, w=None, max_iter=300, tol=1e-4, relocate=True, metric="euclidea
         shift = math.fsum(distance(old, centers))
         converged = shift <= limit or (not empty and (labels == previous)[w > 0].all())
         previous = labels
+    if relocate:
+        centers = fill_empty_clusters(X, w, all_w, centers, metric)
     labels, distances = assign(X, centers, metric)
     return SimpleNamespace(
         labels_=labels,

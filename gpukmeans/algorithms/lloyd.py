@@ -88,6 +88,26 @@ def advance(data: Assigned, at: Position, tol: float, relocate: bool) -> tuple[U
     return update, Position(centers, n_iter, converged, update.centers, relocated_at)
 
 
+def fill_empty_clusters(data: Dataset, run: Clustering) -> Clustering:
+    """Put the centers that a run left empty on the farthest distinct rows, and assign the result.
+
+    The last step of a run can empty a cluster, and then no iteration follows to relocate it.
+    """
+    data.assign(run.centers)
+    while run.inertia:
+        rows, empty = data.relocations()
+        if not len(rows):
+            break
+        centers = run.centers.copy()
+        centers[data.backend.put(empty)] = data.take(rows)
+        data.assign(centers)
+        if data.inertia() >= run.inertia:  # what is left of it is rounding
+            data.assign(run.centers)
+            break
+        run = replace(run, centers=centers, inertia=data.inertia())
+    return run
+
+
 def is_negligible(shift: float, tol: float, data: Assigned) -> bool:
     # Each later test costs a pass over the rows, so it runs only if the earlier ones leave it open.
     return shift == 0 or (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import limbs, questions, tickets
+from gpukmeans.backends import distinct, limbs, questions, tickets
 from gpukmeans.backends.array.arithmetic import as_centers, canonical_distance, output_dtype, widen
 from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
 from gpukmeans.backends.crews import Crew, Solo
@@ -77,6 +77,7 @@ class Dataset:
         if centers is not self.nearest.centers:
             self.nearest = Nearest(centers, run=self.nearest.run)
             self._cost: Fraction | None = None
+            self._sizes: HostArray | None = None
 
     def update(self, labeling: Labeling | None = None) -> Update:
         """Return the best center for each cluster."""
@@ -91,9 +92,16 @@ class Dataset:
 
     def update_after_relocation(self) -> Update:
         """Return the centers once the empty clusters, in order, have taken the farthest rows."""
+        return self.update(self.moved(*self.relocations()))
+
+    def relocations(self) -> tuple[HostArray, HostArray]:
+        """Return the farthest distinct rows, and the clusters without weight that take them."""
         empty = np.flatnonzero(self.sizes(only_weighted=True) == 0)
-        far = self.farthest(len(empty), by_cost=False)
-        return self.update(self.moved(far, empty[: len(far)]))
+        if not len(empty):
+            return empty, empty
+        question = partial(distinct.farthest, self.nearest, len(empty))
+        far = self.crew.fold(question, partial(distinct.merged, len(empty)))
+        return np.array([each.row for each in far], np.int64), empty[: len(far)]
 
     def labels(self, labeling: Labeling | None = None) -> Array:
         """Return these labels or the last assignment, from shards of this process."""
@@ -161,8 +169,16 @@ class Dataset:
         return found
 
     def sizes(self, labeling: Labeling | None = None, only_weighted: bool = False) -> HostArray:
-        question = partial(questions.sizes, labeling or self.nearest, only_weighted)
+        """Count each cluster's rows. The result is read only."""
+        labeling = labeling or self.nearest
+        only_weighted = only_weighted and self.weights.n_positive < self.n_rows
+        is_kept = labeling is self.nearest and not only_weighted
+        if is_kept and self._sizes is not None:
+            return self._sizes
+        question = partial(questions.sizes, labeling, only_weighted)
         found: HostArray = self.crew.fold(question, operator.add)
+        if is_kept:
+            self._sizes = found
         return found
 
     def cluster_weights(self, labeling: Labeling) -> HostArray:
