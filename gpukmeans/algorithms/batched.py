@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukmeans.algorithms.lloyd import Position, advance
+from gpukmeans.algorithms.lloyd import Clustering, Position, advance, fill_empty_clusters
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.stack import Stack
 
@@ -21,4 +21,10 @@ def lloyd_together(
             if at.converged or at.n_iter == max_iter:
                 del running[index]
     stack.assign(centers, np.arange(len(centers)))
+    if relocate and len(short := np.flatnonzero(~stack.sizes(only_weighted=True).all(axis=1))):
+        for index in short.tolist():
+            run = Clustering(stack.backend.put(centers[index]), problems[index].inertia(), 0, False)
+            run = fill_empty_clusters(stack.alone(index), run)
+            centers[index] = stack.backend.to_host(run.centers)
+        stack.assign(centers, short)
     return centers

@@ -11,7 +11,7 @@ import numpy as np
 from gpukmeans.algorithms import effort
 from gpukmeans.algorithms.batched_seeding import merged_cells, representative_sample
 from gpukmeans.algorithms.journal import Journal
-from gpukmeans.algorithms.lloyd import Clustering, Position, lloyd
+from gpukmeans.algorithms.lloyd import Clustering, Position, fill_empty_clusters, lloyd
 from gpukmeans.algorithms.momentum import carried_on
 from gpukmeans.algorithms.refinement import refine
 from gpukmeans.algorithms.resolution import check_resolution
@@ -48,6 +48,8 @@ class Search:
             if run.is_stopped:
                 break
         assert best is not None
+        if self.relocate:
+            best = fill_empty_clusters(data, best[0]), best[1]
         data.assign(best[0].centers)
         check_resolution(data, best[0])
         return best

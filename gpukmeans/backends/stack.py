@@ -52,8 +52,10 @@ class Stack:
         firsts = self.backend.put(np.arange(self.n_problems, dtype=np.int32) * self.n_clusters)
         return self._by_problem(self._labels) - firsts[:, None]
 
-    def sizes(self) -> HostArray:
-        sizes = self.backend.xp.bincount(self._labels, minlength=len(self.centers))
+    def sizes(self, only_weighted: bool = False) -> HostArray:
+        labels = self._labels
+        labels = labels[self.weights > 0] if only_weighted and self.weights is not None else labels
+        sizes = self.backend.xp.bincount(labels, minlength=len(self.centers))
         return self.backend.to_host(self._by_problem(sizes))
 
     # Each of these is found for all problems when the first of them asks.

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions, validate_params
 
 from gpukmeans.algorithms.batched import lloyd_together
-from gpukmeans.algorithms.lloyd import Position, lloyd
+from gpukmeans.algorithms.lloyd import Position, fill_empty_clusters, lloyd
 from gpukmeans.backends import memory, selection
 from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.array.backend import ArrayBackend
@@ -120,6 +120,7 @@ class _Work:
         start = self._seeded(data) if isinstance(self.init, str) else self.init[index].copy()
         data.restart()
         run = lloyd(data, Position(start), **self.rules)
+        run = fill_empty_clusters(data, run) if self.rules["relocate"] else run
         found.centers[index], found.inertia[index] = run.centers, float(run.inertia)
         found.labels[index], self.n_used[index] = data.labels(), np.count_nonzero(data.sizes())
 
