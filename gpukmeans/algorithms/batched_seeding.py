@@ -1,63 +1,93 @@
 """Starting centers for large problems, in a few passes over the rows.
 
 As in k-means|| (Bahmani et al., 2012), rounds of draws by distance give several times too many
-centers. Their cells are then merged, the cheapest first, until k are left. With very many rows for
-each center, all that is done on a sample.
+centers. Their cells are then merged, the cheapest first, until k are left.
 """
+
+import math
+import operator
+from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from gpukmeans.algorithms.merging import merge_down
 from gpukmeans.algorithms.seeding import random_rows
 from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.drawing import draw
+from gpukmeans.backends.drawing import draw_with_total
 from gpukmeans.backends.labelings import Cells, Shares
 from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.backends.shard import Shard
 
-ROUNDS = 3
-FAR_SHARE = 64  # one in so many rows of a sample is among the very farthest
+MAX_CYCLES = 32
+MIN_CYCLE_GAIN = 0.01  # of the cost
+STEEP_DROP = 0.4  # the share of the cost that a round leaves
+OUTLIER_DISTANCE = 16  # times the mean
+OUTLIER_SHARE = 0.1  # of the cost
 
 
 def merged_cells(data: Dataset, random_state: np.random.RandomState) -> Array:
-    cells, count = None, data.n_clusters
-    drawn = data.backend.empty((ROUNDS * count, data.n_features), np.float64)
-    for stop in range(count, len(drawn) + 1, count):
-        if cells is None:
-            rows = random_rows(data, random_state)
-        else:
-            rows = _draw_evenly(data, Shares(cells), data.n_clusters, random_state)
-        data.restart()
-        drawn[stop - count : stop] = data.take(rows)
-        data.assign(drawn[stop - count : stop])
-        cells = Cells(drawn[:stop], cells, data.nearest)
-    assert cells is not None
+    """Add two batches to k centers and merge back to k. Ordinary data needs one such cycle.
+
+    The farthest groups take all the draws of a round, and hide the next farthest until they have a
+    center. So cycles go on while the last round cuts the cost steeply and still leaves outliers.
+    """
+    centers, last_cost = data.take(random_rows(data, random_state)), math.inf
+    for _ in range(MAX_CYCLES):
+        cells = with_batch(data, None, centers)
+        rows, cost = draw_batch(data, cells, random_state)
+        if cost >= (1 - MIN_CYCLE_GAIN) * last_cost:
+            break
+        cells = with_batch(data, cells, data.take(rows))
+        rows, cost_before = draw_batch(data, cells, random_state)
+        cells = with_batch(data, cells, data.take(rows))
+        centers, last_cost = _merged(data, cells), cost
+        cost_left = float(data.total(Shares(cells)))
+        if not (0 < cost_left < STEEP_DROP * cost_before and _has_outliers(data, cells, cost_left)):
+            break
+    return centers
+
+
+def with_batch(data: Dataset, cells: Cells | None, batch: Array) -> Cells:
+    """Return the cells after adding centers. Only the new ones are compared with the rows."""
+    data.restart()
+    data.assign(batch)
+    centers = batch if cells is None else data.backend.xp.concatenate([cells.centers, batch])
+    return Cells(centers, cells, data.nearest)
+
+
+def draw_batch(
+    data: Dataset, cells: Cells, random_state: np.random.RandomState
+) -> tuple[HostArray, float]:
+    """Return k rows drawn by weight · distance, and the sum of that over all rows."""
+    count = data.n_clusters
+    rows, cost = draw_evenly(data, Shares(cells), count, random_state)
+    if cost and len(distinct := np.unique(rows)) < count:
+        # A row that is drawn twice is an outlier. The next costliest take its spare places.
+        others = data.costliest(cells, count)
+        rows = np.resize(np.concatenate([distinct, others[~np.isin(others, distinct)]]), count)
+    return rows, cost
+
+
+def draw_evenly(
+    data: Dataset, shares: Shares, count: int, random_state: np.random.RandomState
+) -> tuple[HostArray, float]:
+    """Draw one row from each of `count` equal parts of the shares. Also return their sum."""
+    uniforms = (np.arange(count) + random_state.random_sample(count)) / count
+    return draw_with_total(data, shares, uniforms)
+
+
+def _has_outliers(data: Dataset, cells: Cells, cost: float) -> bool:
+    limit = OUTLIER_DISTANCE * cost / float(data.weights.total)
+    outlying = data.crew.fold(partial(_cost_beyond, cells, limit), operator.add)
+    return bool(outlying > OUTLIER_SHARE * cost)
+
+
+def _cost_beyond(cells: Cells, limit: float, shard: Shard) -> Fraction:
+    distances = shard.distances(cells)
+    return shard.backend.total(distances * (distances > limit), shard.weights)
+
+
+def _merged(data: Dataset, cells: Cells) -> Array:
     centers = data.backend.to_host(data.update(cells).centers)
     return data.as_centers(merge_down(data, centers, data.cluster_weights(cells), data.n_clusters))
-
-
-def representative_sample(data: Dataset, size: int, random_state: np.random.RandomState) -> Dataset:
-    """Return about `size` rows, weighted so that their inertia estimates that of all.
-
-    Half are drawn by weight, and half by the distance to k random rows, so that small and distant
-    clusters are among them. The very farthest are all taken, lest they draw every ticket.
-    """
-    data.restart()
-    data.assign(data.take(random_rows(data, random_state)))
-    far = data.farthest(size // FAR_SHARE + 1, by_cost=True)
-    boost = float(data.total(Shares(data.nearest, 0.0, far))) / float(data.weights.total) or 1.0
-    shares = Shares(data.nearest, boost, far)
-    total = float(data.total(shares))
-
-    drawn = _draw_evenly(data, shares, size, random_state)[: size if total else 0]
-    rows, counts = np.unique(np.concatenate([drawn, far]), return_counts=True)
-    weights, held = (data.at(rows, some.evaluate) for some in (Shares(None, 1.0), shares))
-    chances = np.where(held > 0, held / (total or 1.0) * size, 1.0)  # the expected counts
-    weights = weights / weights.max() * (counts / chances)
-    return data.subset(rows, weights / weights.max())
-
-
-def _draw_evenly(
-    data: Dataset, shares: Shares, count: int, random_state: np.random.RandomState
-) -> HostArray:
-    """Draw one row from each of `count` equal parts of the shares."""
-    return draw(data, shares, (np.arange(count) + random_state.random_sample(count)) / count)

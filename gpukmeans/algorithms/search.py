@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms import effort
-from gpukmeans.algorithms.batched_seeding import merged_cells, representative_sample
+from gpukmeans.algorithms.batched_seeding import merged_cells
 from gpukmeans.algorithms.journal import Journal
 from gpukmeans.algorithms.lloyd import Clustering, Position, fill_empty_clusters, lloyd
 from gpukmeans.algorithms.momentum import carried_on
 from gpukmeans.algorithms.refinement import refine
 from gpukmeans.algorithms.resolution import check_resolution
+from gpukmeans.algorithms.sampling import representative_sample
 from gpukmeans.algorithms.seeding import plusplus_rows, random_rows
 from gpukmeans.algorithms.watching import Iteration, Watcher
 from gpukmeans.backends.dataset import Dataset

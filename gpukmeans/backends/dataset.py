@@ -189,28 +189,26 @@ class Dataset:
         held: HostArray = self.crew.fold(partial(questions.cluster_tickets, labeling, rate), np.add)
         return held / rate
 
-    def farthest(self, count: int, by_cost: bool) -> HostArray:
-        """Return rows of positive weight, the farthest first; the lowest on a tie."""
+    def costliest(self, labeling: Labeling, count: int) -> HostArray:
+        """Return rows of positive weight, by falling weight · distance; the lowest on a tie."""
 
         def best_of(*parts: tuple[HostArray, HostArray]) -> tuple[HostArray, HostArray]:
             values, rows = map(np.concatenate, zip(*parts, strict=True))
             order = np.lexsort((rows, -values))[:count]
             return values[order], rows[order]
 
-        question = partial(questions.farthest, self.nearest, max(count, 1), by_cost)
+        question = partial(questions.farthest, labeling, max(count, 1), True)
         return best_of(self.crew.fold(question, best_of))[1]
 
-    def farthest_members(self) -> HostArray:
-        """Return the last row of greatest weight · distance in each cluster, or else row 0."""
+    def farthest_members(self) -> tuple[HostArray, HostArray]:
+        """Return each cluster's greatest weight · distance, and the last row with it, or 0."""
 
         def better(a: tuple[HostArray, ...], b: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
             wins = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1]))
             return np.where(wins, a[0], b[0]), np.where(wins, a[1], b[1])
 
-        rows: HostArray = self.crew.fold(partial(questions.farthest_members, self.nearest), better)[
-            1
-        ]
-        return np.maximum(rows, 0)
+        costs, rows = self.crew.fold(partial(questions.farthest_members, self.nearest), better)
+        return costs, np.maximum(rows, 0)
 
     def moved(self, rows: HostArray, targets: HostArray) -> Moved:
         """Return the last assignment with some rows put into other clusters."""

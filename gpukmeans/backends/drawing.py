@@ -13,11 +13,21 @@ from gpukmeans.backends.protocol import Array, HostArray, Lottery
 
 def draw(data: Dataset, shares: Shares, uniforms: HostArray) -> HostArray:
     """Draw rows in proportion to their shares, with replacement; row 0 if none has any."""
+    return draw_with_total(data, shares, uniforms)[0]
+
+
+def draw_with_total(data: Dataset, shares: Shares, uniforms: HostArray) -> tuple[HostArray, float]:
+    """Also return the sum of the shares, as their tickets give it."""
     if data.solo is None:
-        return _holders(data, shares, _rate(data, shares), uniforms)
-    backend, values = data.backend, shares.evaluate(data.solo)
-    held = tickets.issue(values, tickets.ticket_rate(backend.xp, values.max(), data.n_rows))
-    return backend.to_host(tickets.holders(backend.xp, held, backend.put(uniforms)))
+        rate = _rate(data, shares)
+        rows, n_tickets = _holders(data, shares, rate, uniforms)
+        return rows, float(n_tickets) / rate
+    backend, xp, values = data.backend, data.backend.xp, shares.evaluate(data.solo)
+    rate = tickets.ticket_rate(xp, values.max(), data.n_rows)
+    ends = tickets.issue(values, rate).cumsum()
+    rows = xp.searchsorted(ends, tickets.drawn(xp, ends[-1], backend.put(uniforms)), side="right")
+    found = backend.to_host(xp.concatenate([rows, ends[-1:] / rate]))  # one wait for both
+    return found[:-1].astype(np.int64), float(found[-1])
 
 
 def lottery(data: Dataset, first_center: Array) -> Lottery:
@@ -37,7 +47,7 @@ class _SplitLottery:
         shares = Shares(self.closest)
         if self.n_tickets < tickets.FEWEST_TICKETS:
             self.rate = _rate(self.data, shares)
-        return _holders(self.data, shares, self.rate, uniforms)
+        return _holders(self.data, shares, self.rate, uniforms)[0]
 
     def accept_best(self, candidates: HostArray) -> int:
         question = partial(questions.tickets_left, self.closest, self.rate, candidates)
@@ -53,7 +63,10 @@ def _rate(data: Dataset, shares: Shares) -> float:
     return float(tickets.ticket_rate(np, largest, data.n_rows))
 
 
-def _holders(data: Dataset, shares: Shares, rate: float, uniforms: HostArray) -> HostArray:
+def _holders(
+    data: Dataset, shares: Shares, rate: float, uniforms: HostArray
+) -> tuple[HostArray, int]:
+    """Return the rows drawn, and the number of tickets."""
     counts = np.array(data.crew.each(partial(questions.count_tickets, shares, rate)), np.int64)
     ends, rows = counts.cumsum(), np.zeros(len(uniforms), np.int64)
     if ends[-1]:
@@ -63,4 +76,4 @@ def _holders(data: Dataset, shares: Shares, rate: float, uniforms: HostArray) ->
         wanted = {data.crew.starts[owner]: local[owners == owner] for owner in np.unique(owners)}
         found = data.crew.each(partial(questions.holders, shares, rate, wanted), list(wanted))
         rows[np.argsort(owners, kind="stable")] = np.concatenate(found)
-    return rows
+    return rows, int(ends[-1])

@@ -106,14 +106,19 @@ class Shares:
     """A number for each row: its weight times (its distance + boost), or 0 if it is excluded."""
 
     labeling: Labeling | None  # None for distances of 0
-    boost: float = 0.0
+    boost: float | HostArray = 0.0  # one for all rows, or one for each cluster
     excluded: HostArray = field(default_factory=lambda: np.empty(0, np.int64))
 
     def evaluate(self, shard: "Shard") -> Array:
         xp = shard.backend.xp
         values = xp.zeros(shard.n_rows) if self.labeling is None else shard.distances(self.labeling)
         rows = self.excluded[shard.holds(self.excluded)] - shard.first
-        values = shard.weighted(values + self.boost if self.boost or len(rows) else values)
+        if isinstance(self.boost, np.ndarray):
+            assert self.labeling is not None
+            values = values + shard.backend.put(self.boost)[shard.labels(self.labeling)]
+        elif self.boost or len(rows):
+            values = values + self.boost
+        values = shard.weighted(values)
         if len(rows):
             values[shard.backend.put(rows)] = 0.0
         return values
