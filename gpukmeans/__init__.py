@@ -1,5 +1,6 @@
 """Fast, exact k-means that gives the same bits on every CPU and GPU."""
 
+import functools
 import importlib
 import typing
 
@@ -9,11 +10,18 @@ else:
     # Importing scikit-learn takes a second, which `gpukmeans --help` should not wait for.
     def __getattr__(name):
         if name == "plot":
-            return importlib.import_module("gpukmeans.plot")
-        api = importlib.import_module("gpukmeans.api")
+            return _imported("gpukmeans.plot")
+        api = _imported("gpukmeans.api")
         if name != "__all__" and name not in api.__all__:
             raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
         return getattr(api, name)
+
+    @functools.cache
+    def _imported(module):
+        from gpukmeans.backends.interrupts import deferred_interrupts
+
+        with deferred_interrupts():
+            return importlib.import_module(module)
 
     def __dir__():
         return sorted([*globals(), *__getattr__("__all__")])

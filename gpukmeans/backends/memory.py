@@ -4,6 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.matrix import working_columns
@@ -88,8 +90,6 @@ def refuse_below(minimum: int, job: Job) -> None:
 
 def free_host_bytes() -> int:
     """Return what this process can still allocate, within a container's limit or its own."""
-    import psutil
-
     process = psutil.Process()
     used, found = process.memory_info(), [psutil.virtual_memory().available]
     for path in CONTAINER_LIMITS:

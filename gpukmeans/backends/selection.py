@@ -10,6 +10,7 @@ from typing import Any
 import joblib
 
 from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda.discovery import open_backend
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
@@ -25,6 +26,7 @@ FEWEST_GPU_PRODUCTS_PER_VALUE = 128
 # With so many, a GPU is faster even if the rows go up again in each pass.
 FEWEST_STREAMED_CLUSTERS = 4096
 PLAIN_BYTES = 64 << 20  # a smaller max_memory leaves no room for plain NumPy's temporaries
+SMALL_CHUNK_SIZE = 1 << 13  # shrinks them, for a process that cannot run the kernels
 WORKSPACE_BYTES = 1 << 28
 
 _plain_seconds_spent = 0.0
@@ -124,11 +126,12 @@ def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
 def cpu_backend(n_threads: int | None, job: Job) -> Backend:
     global _plain_seconds_spent
     _plain_seconds_spent += job.plain_seconds
-    if _plain_seconds_spent < PLAIN_SECONDS and (job.max_memory or PLAIN_BYTES) >= PLAIN_BYTES:
-        return ArrayBackend()
-    from gpukmeans.backends.cpu.backend import CpuBackend
-
-    return CpuBackend(thread_count(n_threads))
+    plain, has_room = ArrayBackend(), (job.max_memory or PLAIN_BYTES) >= PLAIN_BYTES
+    if _plain_seconds_spent < PLAIN_SECONDS and has_room:
+        return plain
+    if not has_room:
+        plain.chunk_size = SMALL_CHUNK_SIZE
+    return kernel_backend(thread_count(n_threads)) or plain
 
 
 def thread_count(n_threads: int | None) -> int:

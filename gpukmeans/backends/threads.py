@@ -35,7 +35,7 @@ def spread(
     work: Callable[[int, int], Result], count: int, length: int, n_threads: int
 ) -> list[Result]:
     """Call `work(start, stop)` on chunks of `range(count)`; results come in any order."""
-    _stop_if_abandoned()
+    stop_if_abandoned()
     if count <= length:
         return [work(0, count)]
     starts = list(reversed(range(0, count, length)))
@@ -44,7 +44,7 @@ def spread(
 
     def drain() -> None:
         while True:
-            _stop_if_abandoned()
+            stop_if_abandoned()
             try:
                 start = starts.pop()
             except IndexError:
@@ -73,7 +73,7 @@ def spread(
     return results
 
 
-def _stop_if_abandoned() -> None:
+def stop_if_abandoned() -> None:
     """Ctrl-C reaches only the main thread, and a helper's chunk may be a whole fit."""
     if _helping.abandoned:
         raise CancelledError

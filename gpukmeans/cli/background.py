@@ -38,6 +38,7 @@ def import_estimators() -> None:
 def load_kernels_during(work: Future[Any], device: str) -> None:
     """A file that outlasts the imports is large enough to need them."""
     if device in ("auto", "cpu") and not work.done():
-        from gpukmeans.backends.cpu.backend import CpuBackend
+        from gpukmeans.backends.cpu.loading import kernel_backend
 
-        CpuBackend(1).load(np.zeros((1, 1), np.float32))
+        if backend := kernel_backend(1):
+            backend.load(np.zeros((1, 1), np.float32))

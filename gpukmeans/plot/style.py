@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
+from gpukmeans.backends.interrupts import deferred_interrupts
 from gpukmeans.backends.protocol import HostArray
 
 INK = "#1f2933"
@@ -30,7 +31,8 @@ PALETTE = np.vstack([_PAIRS[::2], _PAIRS[1::2]])  # the strong colors first
 def prepared(ax: Axes | None, title: str) -> Axes:
     """Return the given axes, or those of a new figure."""
     if ax is None:
-        from matplotlib import pyplot  # not before, since the report must not start a GUI
+        with deferred_interrupts():
+            from matplotlib import pyplot  # not before, since the report must not start a GUI
 
         ax = pyplot.subplots(layout="constrained")[1]
     ax.set_title(title, loc="left")

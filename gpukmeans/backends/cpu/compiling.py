@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,24 @@ from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
 from numba.extending import overload
 
+from gpukmeans.backends import version
+from gpukmeans.backends.cpu.cancellation import cancellable
+
 Compiled = Callable[..., Any]
 
 # Kernels allocate nothing and raise nothing, so they need neither reference counts nor checks.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
-_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
-_VERSION = hashlib.sha256(
-    b"".join(path.read_bytes() for path in _SOURCES) + f"{numba.__version__}{sys.version}".encode()
-).digest()
+_VERSION = version.DIGEST_AT_IMPORT + f"{numba.__version__}{sys.version}".encode()
+# Code of an unknown version, or of two, must not reach other processes.
+_MAY_CACHE = b"" != version.DIGEST_AT_IMPORT == version.digest_on_disk()
 
 
 def kernel(function: Compiled) -> Compiled:
     """Compile a function that threads call from Python, without the GIL."""
     dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     dispatcher._cache = _cache_for(function)
+    dispatcher._compile_for_args = partial(cancellable, dispatcher._compile_for_args)
     compiled: Compiled = dispatcher
     return compiled
 
@@ -54,16 +58,22 @@ def by_metric(default: Compiled, **versions: Compiled) -> Compiled:
 
 def callback(function: Compiled, argument_types: tuple[Any, ...]) -> Any:
     """Compile a function that kernels call by its `address`, without being specialized on it."""
-    compiled: Any = CFunc(function, (argument_types, numba.void), locals={}, options=_OPTIONS)
-    compiled._cache = _cache_for(function)
-    compiled.compile()
-    return compiled
+
+    def build() -> Any:
+        compiled: Any = CFunc(function, (argument_types, numba.void), locals={}, options=_OPTIONS)
+        compiled._cache = _cache_for(function)
+        compiled.compile()
+        return compiled
+
+    return cancellable(build)
 
 
 def _cache_for(function: Compiled) -> Any:
+    if not _MAY_CACHE:
+        return caching.NullCache()
     try:
         cache = _Cache(function)
-    except RuntimeError:  # neither the install nor the home directory is writable
+    except (RuntimeError, OSError):  # no directory is writable, or the source has been removed
         return caching.NullCache()
     cache._cache_file = _CacheFiles(Path(cache.cache_path), function.__name__)
     return cache
