@@ -11,6 +11,7 @@ from gpukmeans.algorithms.lloyd import Position, lloyd
 from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda import discovery, tiles
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import DeviceError
@@ -24,7 +25,6 @@ PROBLEMS = [(1500, 3, 12, "uint8"), (400, 48, 20, "float32"), (150, 300, 6, "flo
 def check(require_gpu: bool) -> int:
     """Return 0 if every device gives the bits of plain NumPy."""
     from gpukmeans.backends.cpu import target
-    from gpukmeans.backends.cpu.backend import CpuBackend
 
     versions = {
         d.name: d.version for d in metadata.distributions() if PACKAGES.fullmatch(d.name or "")
@@ -34,9 +34,11 @@ def check(require_gpu: bool) -> int:
 
     n_threads = selection.default_threads()
     bytes_by = f"int8 by {target.BYTE_DOT.name}" if target.BYTE_DOT else "no int8"
-    print(f"\ncpu: {n_threads} threads; Numba kernels with {target.LANES} lanes, {bytes_by}")
+    cpu = kernel_backend(n_threads)
+    kernels = f"{n_threads} threads; Numba kernels with {target.LANES} lanes, {bytes_by}"
+    print(f"\ncpu: {kernels if cpu else 'plain NumPy, because Numba is turned off'}")
     wanted = [_fit(ArrayBackend(), X, k) for X, k in _problems()]
-    all_agree = _agrees(CpuBackend(n_threads), wanted)
+    all_agree = _agrees(cpu or ArrayBackend(), wanted)
 
     try:
         n_cards = discovery.count_cards()
