@@ -18,8 +18,9 @@ import pytest
 from gpukmeans import KMeans
 from gpukmeans.backends import pool, threads
 from gpukmeans.estimators import checkpoints
-from gpukmeans.estimators.saved import records
 from tests.checks import assert_same_fit, blobs, plainly
+from tests.saved import FOLDER
+from tests.saved.checkpoints import CASES, rows
 from tests.test_long_fits import interrupted
 from tests.test_saving import ODD_VALUES, places, rewritten
 
@@ -66,13 +67,30 @@ def test_a_checkpoint_of_nonsense_is_refused_or_works(members, path):
     assert n_refused > 150
 
 
+@pytest.mark.parametrize("name", ["restarts", "refining"])
+def test_a_checkpoint_of_format_1_and_of_nonsense_is_refused_or_works(name, path):
+    with zipfile.ZipFile(FOLDER / "checkpoint-1" / f"{name}.zip") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    rng, case = random.Random(0), CASES[name]
+    for _ in range(40):
+        document = json.loads(members["journal.json"])
+        holder, key = rng.choice([at for at in places(document[1]) if len(at[0]) < 99])
+        holder[key] = rng.choice(ODD_VALUES)
+        rewritten(path, members | {"journal.json": json.dumps(document)})
+        try:
+            plainly(lambda: case.model(path).fit(rows(case.n_rows)))
+        except ValueError as error:
+            assert str(error).startswith(f"The checkpoint {path} is damaged")
+
+
 def test_what_would_crash_or_hang_a_resumed_fit_is_refused(members, path):
-    identity, (seeded, run, *_) = json.loads(members["journal.json"])
-    name, key, _, *rest = seeded["random_state"]
+    identity, progress = json.loads(members["journal.json"])
+    name, key, _, *rest = progress["random_state"]
     for stored in (
-        [seeded, seeded],  # each use of the same centers would take memory
-        [seeded | {"random_state": [name, key, 10**8, *rest]}],
-        [seeded, run | {"inertia": {"fraction": ["7" * 9999, "5" * 9999]}}],
+        progress | {"seeds": progress["best"]["centers"]},  # each use of them would take memory
+        progress | {"random_state": [name, key, 10**8, *rest]},
+        progress | {"best": progress["best"] | {"inertia": {"fraction": ["7" * 9999, "5" * 9999]}}},
+        progress | {"best": None, "n_finished": 2},
     ):
         changed = {"journal.json": json.dumps([identity, stored])}
         assert is_refused(rewritten(path, members | changed))
@@ -89,15 +107,6 @@ def test_a_checkpoint_keeps_another_kind_of_generator(path):
 
     assert plainly(lambda: interrupted(model(path, **state()), X, 1))
     assert_same_fit(fitted(path, **state()), fitted(**state()))
-
-
-def test_a_journal_too_long_to_read_is_not_written(path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "WRITING_SHARE", np.inf)
-    monkeypatch.setattr(records, "MOST_DESCRIPTION_BYTES", 10_000)  # holds one seeding
-    whole = fitted(path)
-    with zipfile.ZipFile(path) as archive:
-        assert 5000 < len(archive.read("journal.json")) <= 10_000
-    assert_same_fit(fitted(path), whole)
 
 
 def test_a_full_disk_leaves_the_checkpoint_and_the_earlier_fit(members, path, monkeypatch):

@@ -1,9 +1,14 @@
 """The record of a search, from which a killed one resumes.
 
-A search is a fixed sequence of steps. Run again, it takes the results of the finished steps from
-the journal, and goes on from the last position within the unfinished one.
+Of the finished runs only the best is kept. The run under way is its seeding and then a fixed
+sequence of descents, each a call of Lloyd's algorithm. Run again, it takes the results of the
+finished descents from the journal, and goes on from the last position within the unfinished one.
+
+Each descent is stored with a hash of its input. A release whose search takes other steps notices
+that, and goes on from the best centers that were reached.
 """
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,59 +16,146 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering, Position
-from gpukmeans.backends.protocol import Array, Backend
+from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.protocol import Array
 
 
 @dataclass(frozen=True)
-class Seeded:
-    centers: Array
-    random_state: Any  # as `get_state` left it afterwards
+class Descent:
+    input_hash: str
+    reached: Clustering | Position
+
+
+@dataclass(frozen=True)
+class Progress:
+    """It is replaced as a whole, so Ctrl-C never finds it half changed."""
+
+    n_finished: int = 0  # runs
+    best: Clustering | None = None
+    random_state: Any = None  # from `get_state`: before this run's seeding, or after it once done
+    sample: "Progress | None" = None  # of the seeding's own fit, while that lasts
+    seeds: Array | None = None
+    descents: tuple[Descent, ...] = ()
+
+
+class Diverged(Exception):
+    """The journal's descents are not those that this search makes."""
 
 
 @dataclass
 class Journal:
-    """`save` is called after each change. Without it nothing is kept."""
+    """`save` is called after each step forward. Without it nothing is kept."""
 
-    backend: Backend
-    save: Callable[["Journal"], None] | None = None
-    steps: list[Seeded | Clustering] = field(default_factory=list)
-    position: Position | None = None
-    n_replayed: int = 0
+    save: Callable[[Progress], None] | None = None
+    progress: Progress = field(default_factory=Progress)
+    _n_replayed: int = 0
+    _takes_any_input: bool = False
 
-    def seed(self, choose: Callable[[], Array], random_state: np.random.RandomState) -> Array:
-        if isinstance(step := self._replay(), Seeded):
-            random_state.set_state(step.random_state)
-            return step.centers
+    def begin(self, random_state: np.random.RandomState) -> None:
+        if self.progress.random_state is not None:
+            random_state.set_state(self.progress.random_state)
+        elif self.save:
+            self.progress = replace(self.progress, random_state=random_state.get_state())
+
+    def of_sample(self) -> "Journal":
+        """Return the journal for a fit within the seeding."""
+        save = (lambda progress: self._record(sample=progress)) if self.save else None
+        return Journal(save, self.progress.sample or Progress())
+
+    def seed(
+        self, data: Dataset, choose: Callable[[], Array], random_state: np.random.RandomState
+    ) -> Array:
+        if self.progress.seeds is not None:
+            random_state.set_state(self.progress.random_state)
+            return data.backend.put(self.progress.seeds)
         centers = choose()
         if self.save:
-            self._append(Seeded(centers, random_state.get_state()))
+            seeds = data.backend.to_host(centers)
+            self._record(seeds=seeds, sample=None, random_state=random_state.get_state())
         return centers
 
-    def descend(self, centers: Array, iterate: Callable[[Position], Clustering]) -> Clustering:
-        if isinstance(step := self._replay(), Clustering):
-            return step
-        at, put = self.position, self.backend.put
-        if at is not None:
-            last_means = None if at.last_means is None else put(at.last_means)
-            at = replace(at, centers=put(at.centers), last_means=last_means)
-        run = iterate(at or Position(centers))
-        self._append(run)
-        return run
+    def descend(
+        self,
+        data: Dataset,
+        centers: Array,
+        max_iter: int,
+        iterate: Callable[[Position], Clustering],
+    ) -> Clustering:
+        if not self.save:
+            return iterate(Position(centers))
+        input_hash, index = _hash_of(data, centers, max_iter), self._n_replayed
+        at: Clustering | Position = Position(centers)
+        if stored := self.progress.descents[index : index + 1]:
+            if stored[0].input_hash != input_hash and not self._takes_any_input:
+                raise Diverged
+            at = _moved(stored[0].reached, data.backend.put)
+        if isinstance(at, Position):
+            self._takes_any_input = False
+            descents = *self.progress.descents[:index], Descent(input_hash, at)
+            self.progress = replace(self.progress, descents=descents)
+            at = iterate(at)
+            self.reach(_moved(at, data.backend.to_host))
+        self._n_replayed += 1
+        return at
 
-    def reach(self, at: Position) -> None:
+    def reach(self, at: Clustering | Position) -> None:
+        """The descent under way has come so far."""
         if self.save:
-            self.position = at
-            self.save(self)
+            *finished, last = self.progress.descents
+            self._record(descents=(*finished, replace(last, reached=at)))
 
-    def _replay(self) -> Seeded | Clustering | None:
-        if self.n_replayed == len(self.steps):
-            return None
-        step = self.steps[self.n_replayed]
-        self.n_replayed += 1
-        return replace(step, centers=self.backend.put(step.centers))
+    def check_replayed(self) -> None:
+        """The run has made all its descents."""
+        if self._n_replayed < len(self.progress.descents):
+            raise Diverged
 
-    def _append(self, step: Seeded | Clustering) -> None:
+    def finish_run(
+        self, data: Dataset, best: Clustering, random_state: np.random.RandomState
+    ) -> None:
+        """`best` is that of all runs so far."""
         if self.save:
-            self.steps.append(replace(step, centers=self.backend.to_host(step.centers)))
-            self.n_replayed, self.position = len(self.steps), None
-            self.save(self)
+            best, self._n_replayed = _moved(best, data.backend.to_host), 0
+            self.progress = Progress(self.progress.n_finished + 1, best, random_state.get_state())
+            self.save(self.progress)
+
+    def best_finished(self, data: Dataset) -> Clustering | None:
+        best = self.progress.best
+        return None if best is None else _moved(best, data.backend.put)
+
+    def keep_only_centers(self, data: Dataset) -> None:
+        """Make the run's best centers the position of its first descent, whatever that asks for."""
+        reached = [descent.reached for descent in self.progress.descents]
+        ended = [each for each in reached if isinstance(each, Clustering)]
+        positions = [each for each in reached if isinstance(each, Position)]
+        if ended:
+            least = min(reversed(ended), key=lambda run: run.inertia)
+            positions.append(Position(least.centers, converged=least.converged))
+        n_iter = sum(each.n_iter for each in reached)  # they still count towards max_iter
+        data.restart()
+
+        def inertia_at(at: Position) -> Any:
+            data.assign(data.backend.put(at.centers))
+            return data.inertia()
+
+        start = replace(min(positions, key=inertia_at), n_iter=n_iter)
+        self.progress = replace(self.progress, descents=(Descent("", start),))
+        self._n_replayed, self._takes_any_input = 0, True
+
+    def _record(self, **changes: Any) -> None:
+        assert self.save
+        self.progress = replace(self.progress, **changes)
+        self.save(self.progress)
+
+
+def _moved(state: Any, move: Callable[[Array], Array]) -> Any:
+    """Return a `Clustering` or `Position` with its arrays on the host, or on the device."""
+    if getattr(state, "last_means", None) is not None:
+        state = replace(state, last_means=move(state.last_means))
+    return replace(state, centers=move(state.centers))
+
+
+def _hash_of(data: Dataset, centers: Array, max_iter: int) -> str:
+    """The count and weight of the rows tell one sample from another."""
+    values = (data.backend.to_host(centers) + 0.0).astype("<f8").tobytes()  # -0 is 0
+    rest = f"{max_iter} {data.n_rows} {float(data.weights.total).hex()}"
+    return hashlib.sha256(values + rest.encode()).hexdigest()[:16]

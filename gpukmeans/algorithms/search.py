@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukmeans.algorithms import effort
 from gpukmeans.algorithms.batched_seeding import merged_cells, representative_sample
-from gpukmeans.algorithms.journal import Journal
+from gpukmeans.algorithms.journal import Diverged, Journal
 from gpukmeans.algorithms.lloyd import Clustering, Position, lloyd
 from gpukmeans.algorithms.momentum import carried_on
 from gpukmeans.algorithms.refinement import refine
@@ -39,14 +39,18 @@ class Search:
         journal: Journal | None = None,
     ) -> tuple[Clustering, list[Iteration]]:
         """Return the run of least inertia and its iterations, and leave it assigned."""
-        watcher, journal = watcher or Watcher(), journal or Journal(data.backend)
+        watcher, journal = watcher or Watcher(), journal or Journal()
+        journal.begin(random_state)
         best: tuple[Clustering, list[Iteration]] | None = None
-        for _ in range(self.n_runs):
+        if earlier := journal.best_finished(data):
+            best = earlier, []
+        for _ in range(journal.progress.n_finished, self.n_runs):
             run = _Run(self, data, watcher, journal)
             found = run.result(random_state), run.history
             best = min(best or found, found, key=lambda pair: pair[0].inertia)
             if run.is_stopped:
                 break
+            journal.finish_run(data, best[0], random_state)
         assert best is not None
         data.assign(best[0].centers)
         check_resolution(data, best[0])
@@ -67,7 +71,7 @@ class _Run:
     def result(self, random_state: np.random.RandomState) -> Clustering:
         search, data, watcher = self.search, self.data, self.watcher
         watcher.begin("seeding")
-        centers = self.journal.seed(lambda: search.seed(data, random_state), random_state)
+        centers = self.journal.seed(data, lambda: search.seed(data, random_state), random_state)
         data.restart()
         try:
             watcher.begin("iterating")
@@ -75,6 +79,10 @@ class _Run:
             if search.guessing_iter is not None:
                 watcher.begin("refining")
                 run = refine(data, run, self._descend, search.max_iter, search.guessing_iter)
+            self.journal.check_replayed()
+        except Diverged:
+            self.journal.keep_only_centers(data)
+            return self.result(random_state)
         except _Stopped:
             run = Clustering(data.nearest.centers, data.inertia(), 0, False)
             run = min(self.best or run, run, key=lambda found: found.inertia)
@@ -95,7 +103,7 @@ class _Run:
             lloyd, self.data, max_iter=max_iter, tol=self.search.tol, relocate=self.search.relocate,
             on_iteration=self._note, **options,
         )  # fmt: skip
-        run = self.journal.descend(centers, iterate)
+        run = self.journal.descend(self.data, centers, max_iter, iterate)
         self.best = min(self.best or run, run, key=lambda found: found.inertia)
         return run
 
@@ -108,12 +116,15 @@ class _Run:
             raise _Stopped
 
 
-def seed_by_distance(data: Dataset, random_state: np.random.RandomState) -> Array:
+def seed_by_distance(
+    data: Dataset, random_state: np.random.RandomState, journal: Journal | None = None
+) -> Array:
     """Greedy k-means++ takes a pass for each center, so large problems draw in batches."""
     if size := effort.sample_size(data):
         sample = representative_sample(data, size, random_state)
         search = Search(merged_cells, guessing_iter=4 * effort.affordable_guessing(sample, False))
-        return data.backend.put(search.best_run(sample, random_state)[0].centers)
+        inner = journal.of_sample() if journal else None
+        return data.backend.put(search.best_run(sample, random_state, journal=inner)[0].centers)
     if effort.is_large(data):
         return merged_cells(data, random_state)
     return data.take(plusplus_rows(data, random_state))

@@ -15,6 +15,7 @@ from sklearn.base import (
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpukmeans.algorithms.journal import Journal
 from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import DeviceError
@@ -27,7 +28,8 @@ from gpukmeans.estimators.cautions import warn
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.estimators.starts import given_centers
 
-SEEDERS = {"k-means++": seed_by_distance, "random": seed_at_random}
+Seeder = Callable[[Dataset, np.random.RandomState], Array]
+SEEDERS: dict[str, Seeder] = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -36,7 +38,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     _random_restarts: ClassVar[int]  # what n_init="auto" means for "random" or a callable
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
+        "init": [StrOptions(set(SEEDERS)), callable, "array-like"],
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
@@ -132,9 +134,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         default = 1 if self.init == "k-means++" else self._random_restarts
         return default if self.n_init == "auto" else int(self.n_init)
 
-    def _seeder(self, limit: float) -> Callable[[Dataset, np.random.RandomState], Array]:
-        is_ours = isinstance(self.init, str)
-        return SEEDERS[self.init] if is_ours else partial(given_centers, self.init, limit)
+    def _seeder(self, limit: float, journal: Journal | None = None) -> Seeder:
+        if not isinstance(self.init, str):
+            return partial(given_centers, self.init, limit)
+        seeder = SEEDERS[self.init]
+        return partial(seed_by_distance, journal=journal) if seeder is seed_by_distance else seeder
 
     def _warn_of_ignored_runs(self) -> None:
         if self._has_given_array and self.n_init not in ("auto", 1):

@@ -1,28 +1,27 @@
 """Keeping a search's journal on disk, and telling whether a file is that of this fit."""
 
+import copy
 import hashlib
 import operator
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from gpukmeans.algorithms.journal import Journal
-from gpukmeans.algorithms.lloyd import Position
+from gpukmeans.algorithms.journal import Journal, Progress
 from gpukmeans.backends.array.arithmetic import widen
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.shard import Shard
 from gpukmeans.estimators.saved.archive import SIGNS_OF_DAMAGE, Archive, ArchiveFile, explained
-from gpukmeans.estimators.saved.records import JOURNAL, read_records, write_records
+from gpukmeans.estimators.saved.records import FORMATS, JOURNAL, read_progress, write_progress
 
-FORMAT = "gpukmeans checkpoint 1"  # changes whenever a search would take other steps
 ADVICE = "Delete it, or choose another path."
 WRITING_SHARE = 0.05  # of the time, at most
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -38,50 +37,83 @@ class Checkpoint:
         self.shape = data.n_clusters, data.n_features
         digest = data.crew.fold(_digest, operator.add) % 2**64
         self.identity: dict[str, Any] = {
-            "format": FORMAT,
+            "format": FORMATS[-1],
             "parameters": settings,
             "data or weights": [data.n_rows, data.n_features, data.dtype.name, digest],
         }
         self.next_write = 0.0
 
     @contextmanager
-    def recording(self) -> Iterator[Journal]:
-        journal = self._open()
-        yield journal
-        self._write(journal)
+    def recording(self, random_state: np.random.RandomState) -> Iterator[Journal]:
+        journal, start = Journal(self.save, self._open(random_state)), random_state.get_state()
+        try:
+            yield journal
+            self._write(journal.progress)
+        except BaseException as error:
+            random_state.set_state(start)  # or the same call would no longer be the same fit
+            if not isinstance(error, Exception):  # Ctrl-C, or an exit from a signal's handler
+                with suppress(OSError):
+                    self._write(journal.progress)
+            raise
 
-    def _open(self) -> Journal:
-        """Return the journal to go on with. A new file is written at once, to fail early."""
-        journal = Journal(self.backend, self.save)
+    def save(self, progress: Progress) -> None:
+        if time.monotonic() >= self.next_write:
+            start = time.monotonic()
+            self._write(progress)
+            self.next_write = start + (time.monotonic() - start) / WRITING_SHARE
+
+    def _open(self, random_state: np.random.RandomState) -> Progress:
+        """Return the progress to go on from. A new file is written at once, to fail early."""
         if not self.path.exists() or not self.path.stat().st_size:
-            self._write(journal)
-            return journal
+            self._write(Progress())
+            return Progress()
         damaged = f"The checkpoint {self.path} is damaged, or is no checkpoint"
         reading = partial(explained, damaged, LookupError, *SIGNS_OF_DAMAGE, advice=ADVICE)
         with ArchiveFile(self.path) as file:
             with reading():
                 archive = Archive(file)
                 identity, stored = archive.description(JOURNAL)
-                others = [name for name in self.identity if identity[name] != self.identity[name]]
-            if others:
-                cause = f"is of a fit with other {others[0]}"
-                raise ValueError(f"The checkpoint {self.path} {cause}. {ADVICE}")
+                is_known = identity["format"] in FORMATS
+            if not is_known:
+                self._refuse("has a format that this release of gpukmeans does not know")
             with reading():
-                records = read_records(archive, stored, self.shape, self.limit)
-        if records and isinstance(records[-1], Position):
-            journal.position = records.pop()
-        journal.steps = records
-        return journal
+                found = {name: identity[name] for name in self.identity}
+                seed = found["parameters"]["random_state"]
+            wanted = self.identity["parameters"]
+            if found["parameters"] != wanted | {"random_state": seed}:
+                self._refuse("is of a fit with other parameters")
+            if found["data or weights"] != self.identity["data or weights"]:
+                self._refuse("is of a fit with other data or weights")
+            with reading():
+                progress = read_progress(archive, found["format"], stored, self.shape, self.limit)
 
-    def save(self, journal: Journal) -> None:
-        if time.monotonic() >= self.next_write:
-            start = time.monotonic()
-            self._write(journal)
-            self.next_write = start + (time.monotonic() - start) / WRITING_SHARE
+        # A search that has ended leaves the user's generator where the checkpoint has it.
+        left = _in_state(random_state, progress.random_state)
+        is_continued = left and digest_of_generator(left) == wanted["random_state"]
+        if seed != wanted["random_state"] and not is_continued:
+            self._refuse("is of a fit with other parameters")
+        if progress.random_state is not None and left is None:
+            self._refuse("is damaged, or is of a fit with another kind of generator")
+        self.identity["parameters"] = found["parameters"]
+        return progress
 
-    def _write(self, journal: Journal) -> None:
-        records = [*journal.steps, *([journal.position] if journal.position else [])]
-        write_records(self.path, self.identity, records, self.backend)
+    def _refuse(self, cause: str) -> NoReturn:
+        raise ValueError(f"The checkpoint {self.path} {cause}. {ADVICE}")
+
+    def _write(self, progress: Progress) -> None:
+        write_progress(self.path, self.identity, progress, self.backend)
+
+
+def digest_of_generator(generator: np.random.RandomState) -> str:
+    return digest_of(copy.deepcopy(generator).random_sample(4))
+
+
+def _in_state(generator: np.random.RandomState, state: Any) -> np.random.RandomState | None:
+    """Return a copy of the generator, or None if this is no state of its kind."""
+    with suppress(TypeError, ValueError):
+        (twin := copy.deepcopy(generator)).set_state(state)
+        return twin
+    return None
 
 
 def digest_of(array: HostArray) -> str:

@@ -1,8 +1,7 @@
 """The scikit-learn face of k-means."""
 
-import copy
 import os
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -11,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpukmeans.algorithms.effort import affordable_guessing, is_large
+from gpukmeans.algorithms.journal import Journal
 from gpukmeans.algorithms.search import Search
 from gpukmeans.algorithms.watching import as_columns
 from gpukmeans.backends.dataset import Dataset
@@ -28,7 +28,7 @@ from gpukmeans.data.validation import (
 )
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.cautions import warn, warn_of_few_clusters
-from gpukmeans.estimators.checkpoints import Checkpoint, digest_of
+from gpukmeans.estimators.checkpoints import Checkpoint, digest_of, digest_of_generator
 from gpukmeans.estimators.loading import Loaded, loaded
 from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
 
@@ -188,17 +188,12 @@ class KMeans(CallbackSupportMixin, CenterModel):
                 "_metric": data.metric,
             }
 
-        recording: Any = nullcontext()
-        if self.checkpoint:
-            recording = Checkpoint(
-                self.checkpoint, data, source.limit, self._settings()
-            ).recording()
+        random_state = check_random_state(self.random_state)
         with watching(self, X, source.weights, fitted) as watcher:
-            random_state = check_random_state(self.random_state)
-            with (
-                recording as journal
-            ):  # its last write may fail, so it ends before the model changes
-                best, history = self._search(source).best_run(data, random_state, watcher, journal)
+            # The checkpoint's last write may fail, so it comes before the model changes.
+            with self._recording(source, random_state) as journal:
+                search = self._search(source, journal)
+                best, history = search.best_run(data, random_state, watcher, journal)
             sizes, attributes = data.sizes(), fitted(best.centers)
             labels = None if is_dask(X) else tensors.like(X, data.labels())
             self._warn(data, sizes)
@@ -212,6 +207,14 @@ class KMeans(CallbackSupportMixin, CenterModel):
             self.cluster_sizes_ = sizes
             self.history_ = as_columns(history)
 
+    def _recording(
+        self, source: Loaded, random_state: np.random.RandomState
+    ) -> AbstractContextManager[Journal]:
+        if not self.checkpoint:
+            return nullcontext(Journal())
+        checkpoint = Checkpoint(self.checkpoint, source.data, source.limit, self._settings())
+        return checkpoint.recording(random_state)
+
     def _settings(self) -> dict[str, Any]:
         """Return the parameters that the result depends on, to tell a checkpoint's fit by."""
         settings = {
@@ -223,7 +226,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         }
         seed: Any = self.random_state
         if isinstance(seed, np.random.RandomState):
-            seed = digest_of(copy.deepcopy(seed).random_sample(4))
+            seed = digest_of_generator(seed)
         init = self.init
         if self._has_given_array:
             init = digest_of(tensors.to_host(as_matrix(init, "init")))
@@ -244,14 +247,14 @@ class KMeans(CallbackSupportMixin, CenterModel):
         )
         return Job(matrix, len(self.cluster_centers_), 1, metric, as_bytes(self.max_memory))
 
-    def _search(self, source: Loaded) -> Search:
+    def _search(self, source: Loaded, journal: Journal) -> Search:
         is_ours, guessing_iter = isinstance(self.init, str), None
         if self.refine == "auto" and is_ours:
             guessing_iter = affordable_guessing(source.data, self.init == "k-means++")
         elif self.refine != "auto" and self.refine:
             guessing_iter = int(self.max_iter)
         return Search(
-            seed=self._seeder(source.limit),
+            seed=self._seeder(source.limit, journal),
             n_runs=self._count_runs(),
             max_iter=int(self.max_iter),
             tol=float(self.tol),

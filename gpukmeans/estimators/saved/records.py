@@ -2,56 +2,59 @@
 
 import json
 import zipfile
+from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.journal import Seeded
+from gpukmeans.algorithms.journal import Descent, Progress
 from gpukmeans.algorithms.lloyd import Clustering, Position
 from gpukmeans.backends.limbs import ALL_LIMBS, LIMB_BITS
 from gpukmeans.backends.protocol import Array, Backend, HostArray
 from gpukmeans.data.atomic import replacing
-from gpukmeans.estimators.saved.archive import MOST_DESCRIPTION_BYTES, Archive
+from gpukmeans.estimators.saved.archive import Archive
 from gpukmeans.estimators.saved.forms import (
     FLAG,
+    TEXT,
     Field,
     Form,
     Sizes,
+    mapping,
     or_none,
     plain,
     record,
     require,
+    sequence,
     twister,
+    variants,
 )
 
 JOURNAL = "journal.json"
+# Every release reads them all. A change of the search needs no new one; see `journal.py`.
+FORMATS = ("gpukmeans checkpoint 1", "gpukmeans checkpoint 2")
 MOST_HEX_DIGITS = ALL_LIMBS * LIMB_BITS // 4 + 2  # of an exact sum, with its "0x"
 
 
-def write_records(path: Path, identity: Any, records: list[Any], backend: Backend) -> None:
+def write_progress(path: Path, identity: Any, progress: Progress, backend: Backend) -> None:
     arrays: list[HostArray] = []
 
     def write_centers(centers: Array) -> dict[str, int]:
         arrays.append(backend.to_host(centers))
         return {"centers": len(arrays) - 1}
 
-    forms = _forms(Form(write_centers, NotImplemented))
-    kinds = [type(each).__name__ for each in records]
-    stored = [
-        {"kind": kind} | forms[kind].write(each) for kind, each in zip(kinds, records, strict=True)
-    ]
-    text = json.dumps([identity, stored], default=np.ndarray.tolist)
-    if len(text) > MOST_DESCRIPTION_BYTES:  # it would be refused; the last one can still resume
-        return
+    stored = _progress_form(Form(write_centers, NotImplemented)).write(progress)
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        archive.writestr(JOURNAL, text)
+        archive.writestr(JOURNAL, json.dumps([identity, stored], default=np.ndarray.tolist))
         for index, array in enumerate(arrays):
             archive.writestr(f"{index}.float64", array.astype("<f8").tobytes())
 
 
-def read_records(archive: Archive, stored: Any, shape: tuple[int, int], limit: float) -> list[Any]:
+def read_progress(
+    archive: Archive, format: str, stored: Any, shape: tuple[int, int], limit: float
+) -> Progress:
     """Kernels trust centers to be within `limit`, but for the rounding of a mean."""
 
     def read_centers(place: Any, sizes: Sizes) -> HostArray:
@@ -59,23 +62,88 @@ def read_records(archive: Archive, stored: Any, shape: tuple[int, int], limit: f
         require((np.abs(values) <= 2 * limit).all(), f"magnitudes up to {limit:.3g}", values)
         return values.astype(np.float64)
 
-    forms = _forms(Form(NotImplemented, read_centers))
-    records = [forms[each.pop("kind")].read(each, {}) for each in map(dict, stored)]
-    require(Position not in map(type, records[:-1]), "finished steps", "a Position")
-    return records
+    centers = Form(NotImplemented, read_centers)
+    if format == FORMATS[0]:
+        return _from_format_1(stored, centers)
+    progress: Progress = _progress_form(centers).read(stored, {})
+    return progress
 
 
-def _forms(centers: Form) -> dict[str, Form]:
-    progress = {"centers": centers, "n_iter": _ITERATIONS, "converged": FLAG}
-    kinds = {
-        Seeded: {"centers": centers, "random_state": _STATE},
-        Clustering: progress | {"inertia": _SUM},
-        Position: progress | {"last_means": or_none(centers), "relocated_at": or_none(_SUM)},
+def _from_format_1(stored: Any, centers: Form) -> Progress:
+    """It lists the seeding and the descents of every run, without hashes of their inputs."""
+    forms = {
+        "Seeded": mapping(centers=centers, random_state=_STATE),
+        "Clustering": _clustering_form(centers),
+        "Position": _position_form(centers),
     }
-    return {
-        kind.__name__: record(kind, {name: Field(name, form) for name, form in forms.items()})
-        for kind, forms in kinds.items()
-    }
+    runs: list[tuple[dict[str, Any], list[Any]]] = []
+    for entry in map(dict, stored):
+        step = forms[entry.pop("kind")].read(entry, {})
+        if isinstance(step, dict):
+            runs.append((step, []))
+        else:
+            runs[-1][1].append(step)
+    if not runs:
+        return Progress()
+
+    *finished, (seeded, reached) = runs
+    results = []
+    for _, ended in finished:
+        require(set(map(type, ended)) == {Clustering}, "a finished run", "an unfinished one")
+        least = min(reversed(ended), key=lambda run: run.inertia)
+        results.append(replace(least, n_iter=sum(run.n_iter for run in ended)))
+    return _checked_progress(
+        n_finished=len(finished),
+        best=min(results, key=lambda run: run.inertia, default=None),
+        random_state=seeded["random_state"],
+        seeds=seeded["centers"],
+        descents=tuple(Descent("", each) for each in reached),
+    )
+
+
+def _progress_form(centers: Form) -> Form:
+    clustering = _clustering_form(centers)
+    reached = variants(end=(Clustering, clustering), position=(Position, _position_form(centers)))
+    nested = Form(lambda inner: form.write(inner), lambda stored, sizes: form.read(stored, sizes))
+    form: Form = _record(
+        _checked_progress,
+        n_finished=_COUNT,
+        best=or_none(clustering),
+        random_state=or_none(_STATE),
+        sample=or_none(nested),
+        seeds=or_none(centers),
+        descents=sequence(_record(Descent, input_hash=TEXT, reached=reached), build=tuple),
+    )
+    return form
+
+
+def _clustering_form(centers: Form) -> Form:
+    return _record(Clustering, centers=centers, n_iter=_COUNT, converged=FLAG, inertia=_SUM)
+
+
+def _position_form(centers: Form) -> Form:
+    return _record(
+        Position,
+        centers=centers,
+        n_iter=_COUNT,
+        converged=FLAG,
+        last_means=or_none(centers),
+        relocated_at=or_none(_SUM),
+    )
+
+
+def _record(build: Callable[..., Any], **forms: Form) -> Form:
+    return record(build, {name: Field(name, form) for name, form in forms.items()})
+
+
+def _checked_progress(**fields: Any) -> Progress:
+    found = Progress(**fields)
+    require((found.best is None) == (found.n_finished == 0), "a best run", found.n_finished)
+    require(found.seeds is not None or not found.descents, "starting centers", None)
+    require(found.random_state is not None or found.seeds is None, "a random state", None)
+    earlier = [type(descent.reached) for descent in found.descents[:-1]]
+    require(Position not in earlier, "finished descents", "a Position")
+    return found
 
 
 def _read_sum(stored: Any, sizes: Sizes) -> Fraction:
@@ -96,7 +164,7 @@ def _read_state(stored: Any, sizes: Sizes) -> Any:
 
 
 _GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "Philox", "SFC64")}
-_ITERATIONS = plain(int, lambda count: 0 <= count < 2**62, "a count")
+_COUNT = plain(int, lambda count: 0 <= count < 2**62, "a count")
 _HEX = plain(str, lambda text: len(text) <= MOST_HEX_DIGITS, "the digits of a sum")
 _SUM = Form(lambda value: {"fraction": [hex(value.numerator), hex(value.denominator)]}, _read_sum)
 _STATE = Form(lambda state: state, _read_state)
