@@ -1,11 +1,10 @@
 """How much memory a job needs, and how much there is."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from gpukmeans.backends import cgroups
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.matrix import working_columns
@@ -21,7 +20,6 @@ TEMPORARY_BYTES = 128  # for each value of a chunk of plain array operations
 MERGE_CELLS = 1 << 17  # of the distances between centers, at a time
 UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
 FREE_SHARE = 0.8
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Needs(NamedTuple):
@@ -89,14 +87,13 @@ def refuse_below(minimum: int, job: Job) -> None:
 
 
 def free_host_bytes() -> int:
-    """Return what this process can still allocate, within a container's limit or its own."""
-    process = psutil.Process()
-    used, found = process.memory_info(), [psutil.virtual_memory().available]
-    for path in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # there is no such limit
-            found.append(int(Path(path).read_text()) - (used.rss - used.shared))
+    """Return what this process can still allocate, within its groups' limits and its own."""
+    found = [psutil.virtual_memory().available]
     if psutil.LINUX:
+        process = psutil.Process()
+        used = process.memory_info()
+        found.append(cgroups.free_bytes(own_use=used.rss - used.shared))
         for kind, size in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
             limit = process.rlimit(kind)[0]
             found += [] if limit == psutil.RLIM_INFINITY else [limit - size]
-    return int(min(found))
+    return max(int(min(found)), 0)

@@ -1,5 +1,6 @@
 """Choosing a backend for a job. All give the same bits, so only time is at stake."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 import joblib
 
+from gpukmeans.backends import cgroups
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda.discovery import open_backend
@@ -151,4 +153,4 @@ def usable_cores() -> int:
 @lru_cache(maxsize=1)
 def _count_cores(affinity: int) -> int:
     """Reading the container's limits is slow, so it is redone only when the affinity changes."""
-    return int(joblib.cpu_count())
+    return math.ceil(min(int(joblib.cpu_count()), cgroups.cpu_quota()))  # joblib sees only the top
