@@ -144,4 +144,5 @@ def machine():
     yield emulator.machine
     vars(emulator.machine).update(vars(before), faults=emulator.machine.faults)
     discovery.describe_card.cache_clear()
-    discovery.why_not_triton.cache_clear()
+    discovery._why_triton_is_unfit.cache_clear()
+    discovery.faults.clear()

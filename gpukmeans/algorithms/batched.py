@@ -16,7 +16,7 @@ def lloyd_together(
     while running:
         stack.assign(centers, np.array(list(running)))
         for index, at in list(running.items()):
-            _, at = advance(problems[index], at, tol, relocate)
+            _, at = advance(problems[index], problems[index].update(), at, tol, relocate)
             centers[index], running[index] = at.centers, at
             if at.converged or at.n_iter == max_iter:
                 del running[index]

@@ -19,8 +19,6 @@ class Assigned(Protocol):
     @property
     def mean_variance(self) -> float: ...
 
-    def update(self) -> Update: ...
-
     def update_after_relocation(self) -> Update: ...
 
     def inertia(self) -> Fraction: ...
@@ -63,18 +61,24 @@ def lloyd(
     """
     while at.n_iter < max_iter and not at.converged:
         data.assign(at.centers)
-        update, after = advance(data, at, tol, relocate)
-        if not after.converged and after.n_iter < max_iter:
-            after = replace(after, centers=leap(after.centers, at))
+        means = data.update()
+        is_last = at.n_iter + 1 == max_iter
+        following = means.centers if is_last else leap(means.centers, at)
+        data.prefetch(following)  # a GPU works on it while the host judges this step
+        update, after = advance(data, means, at, tol, relocate)
+        if not after.converged and not is_last:
+            centers = following if update is means else leap(update.centers, at)
+            after = after if centers is after.centers else replace(after, centers=centers)
         on_iteration(update, at := after)
 
     data.assign(at.centers)
     return Clustering(at.centers, data.inertia(), at.n_iter, at.converged)
 
 
-def advance(data: Assigned, at: Position, tol: float, relocate: bool) -> tuple[Update, Position]:
-    """Move the centers to the rows that were just assigned to them, and see if that is the end."""
-    update = data.update()
+def advance(
+    data: Assigned, update: Update, at: Position, tol: float, relocate: bool
+) -> tuple[Update, Position]:
+    """Take the step that `update` proposes, or relocate first, and see if that is the end."""
     n_iter, relocated_at = at.n_iter + 1, at.relocated_at
     if update.n_empty and relocate:
         relocated_at = data.inertia()

@@ -16,4 +16,4 @@ def carried_on(data: Dataset, means: Array, at: Position) -> Array:
     if at.last_means is None:
         return means
     share = min((at.n_iter + 1) / (at.n_iter + 3), MOMENTUM)
-    return data.as_centers(means + share * (means - at.last_means))
+    return data.extrapolate(means, at.last_means, share)

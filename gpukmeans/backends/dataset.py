@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import distinct, limbs, questions, tickets
-from gpukmeans.backends.array.arithmetic import as_centers, canonical_distance, output_dtype, widen
+from gpukmeans.backends.array.arithmetic import canonical_distance, output_dtype, widen
 from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
 from gpukmeans.backends.crews import Crew, Solo
 from gpukmeans.backends.labelings import Labeling, Moved, Nearest, Shares, new_token
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Update
+from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Score, Update
 from gpukmeans.backends.shard import Shard
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 
@@ -70,14 +70,21 @@ class Dataset:
 
     def restart(self) -> None:
         """Begin a run, keeping whatever was prepared from the rows alone."""
-        self.nearest = Nearest(None, run=new_token())
+        self.nearest = self._ahead = Nearest(None, run=new_token())
 
     def assign(self, centers: Array) -> None:
         """Label each row with its nearest center. Shards do so when they are next asked."""
         if centers is not self.nearest.centers:
-            self.nearest = Nearest(centers, run=self.nearest.run)
-            self._cost: Fraction | None = None
+            is_ahead = centers is self._ahead.centers
+            self.nearest = self._ahead if is_ahead else Nearest(centers, run=self.nearest.run)
+            self._score: Score | None = None
             self._sizes: HostArray | None = None
+
+    def prefetch(self, centers: Array) -> None:
+        """Right after `update`, let a GPU start on the assignment that is likely to come next."""
+        if self.solo and self._keeps_sums and self.backend.runs_ahead:
+            self._ahead = Nearest(centers, run=self.nearest.run)
+            self.solo.prefetch(self._ahead)
 
     def update(self, labeling: Labeling | None = None) -> Update:
         """Return the best center for each cluster."""
@@ -107,7 +114,7 @@ class Dataset:
         """Return these labels or the last assignment, from shards of this process."""
         chosen = labeling or self.nearest
         if self.solo:
-            return self.solo.labels(chosen).copy()
+            return self.solo.release_labels(chosen)
         labels = np.empty(self.n_rows, np.int32)
 
         def write(shard: Shard) -> None:
@@ -119,9 +126,11 @@ class Dataset:
 
     def inertia(self) -> Fraction:
         """Return the exact weighted sum of distances under the last assignment."""
-        if self._cost is None:
-            self._cost = self.crew.fold(partial(questions.cost, self.nearest), operator.add)
-        return self._cost + self.weights.zero_weight
+        if self._score is None and self.solo:
+            self._score = self.solo.score(self.nearest)
+        elif self._score is None:
+            self._score = Score(self.crew.fold(partial(questions.cost, self.nearest), operator.add))
+        return self._score.cost + self.weights.zero_weight
 
     def spread(self) -> float:
         """Return the typical squared Euclidean distance from a row, or direction, to its center."""
@@ -173,6 +182,8 @@ class Dataset:
         labeling = labeling or self.nearest
         only_weighted = only_weighted and self.weights.n_positive < self.n_rows
         is_kept = labeling is self.nearest and not only_weighted
+        if is_kept and self._sizes is None and self._score:
+            self._sizes = self._score.sizes
         if is_kept and self._sizes is not None:
             return self._sizes
         question = partial(questions.sizes, labeling, only_weighted)
@@ -239,20 +250,21 @@ class Dataset:
             points = widen(np, self.at(rows, questions.values_of))
         return self.as_centers(points) if self.metric.is_cosine else points
 
+    def to_host(self, centers: Array) -> HostArray:
+        """The result is read only. Those of the last assignment may have come with its inertia."""
+        known = self._score.centers if centers is self.nearest.centers and self._score else None
+        return self.backend.to_host(centers) if known is None else known
+
     def as_centers(self, points: Array) -> Array:
         """Round any points as centers are rounded, and keep them where centers can be."""
-        xp, points = self.backend.xp, self.backend.put(points)
-        if not self.metric.is_cosine:
-            points = xp.clip(points, -self.largest, self.largest)
-        centers = as_centers(xp, self.metric, points, self.center_dtype)
-        if self.metric.is_cosine:
-            centers[:, 0] = xp.where(centers.any(axis=1), centers[:, 0], 1.0)
-        return centers
+        points = self.backend.xp.ascontiguousarray(self.backend.put(points))
+        return self.extrapolate(points, points, 0.0)
 
-    def distances_between(self, some: Array, others: Array) -> Array:
-        """Return the matrix of distances between two sets of centers."""
-        rows = Rows(some, self.largest, 0.0, self.metric)
-        return self.backend.distance_matrix(rows, others, np.dtype(np.float64), as_roots=False)
+    def extrapolate(self, centers: Array, earlier: Array, share: float) -> Array:
+        """Carry centers on by a share of their step from earlier ones."""
+        return self.backend.extrapolate(
+            centers, earlier, share, self.largest, self.metric, self.center_dtype
+        )
 
     def distances_pairwise(self, some: Array, others: Array) -> Array:
         return canonical_distance(self.backend.xp, self.metric, some.T, others.T)

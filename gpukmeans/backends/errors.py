@@ -9,5 +9,5 @@ class DeviceMemoryError(DeviceError, MemoryError):
     """The job does not fit on the GPU."""
 
 
-class MiscompileError(DeviceError):
-    """Compiled kernels got a known answer wrong."""
+class KernelError(DeviceError):
+    """Kernels could not be compiled, or got a known answer wrong."""

@@ -96,7 +96,7 @@ class Sides(Labeling):
         backend, first = shard.backend, 2 * shard.labels(self.base)
         centers = backend.put(self.centers)
         to_first, to_second = (
-            backend.label_distances(shard.rows, centers, first + i) for i in (0, 1)
+            backend.label_distances(shard.rows, centers[i:], first) for i in (0, 1)
         )
         return Found(first + (to_second < to_first))
 

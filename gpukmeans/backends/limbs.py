@@ -27,6 +27,7 @@ SUM_COLUMNS_STEP = 8  # kernels read and write whole vectors of sums
 # The layout of a float64
 MAGNITUDE_BITS = (1 << 63) - 1
 FRACTION_BITS = (1 << 52) - 1
+INFINITY_BITS = 0x7FF << 52
 UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
 
 _PRECISION = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
@@ -49,11 +50,18 @@ def sum_span(rows: Rows, weights: Rows | None) -> range:
     return limb_span(smallest, largest, _PRECISION.get(rows.values.dtype.name, 1))
 
 
-def empty_sums(backend: Backend, rows: Rows, weights: Array | None, n_clusters: int) -> ClusterSums:
+def sum_columns(n_features: int) -> int:
+    """Return the columns of a cluster's sums: the rows' own, the weight, and padding."""
+    return (n_features // SUM_COLUMNS_STEP + 1) * SUM_COLUMNS_STEP
+
+
+def empty_sums(
+    backend: Backend, rows: Rows, weights: Array | None, n_clusters: int, known: Rows | None = None
+) -> ClusterSums:
+    """`known` is the range of the weights, if it has been measured."""
     (n_rows, n_features), xp = rows.values.shape, backend.xp
-    span = sum_span(rows, None if weights is None else backend.load(weights[:, None]))
-    n_columns = (n_features // SUM_COLUMNS_STEP + 1) * SUM_COLUMNS_STEP
-    limbs = backend.empty((n_clusters, len(span), n_columns), np.int64)
+    span = sum_span(rows, None if weights is None else known or backend.load(weights[:, None]))
+    limbs = backend.empty((n_clusters, len(span), sum_columns(n_features)), np.int64)
     limbs.fill(0)
     return ClusterSums(
         limbs, span.start, xp.full(n_rows, UNASSIGNED, np.int32), xp.zeros(1, np.int64)

@@ -30,9 +30,10 @@ class Rows:
     largest: float  # magnitude; not finite if any value is not
     smallest: float  # magnitude other than zero; infinite if there is none
     metric: Metric = EUCLIDEAN
+    sample: HostArray | None = None  # for a screen's frame, where fetching it later would cost a wait
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusterSums:
     """Exact sums per cluster, in the fixed point of `limbs.py`."""
 
@@ -44,12 +45,20 @@ class ClusterSums:
 
 @dataclass(frozen=True)
 class Update:
-    """New centers, and all that the host needs to know about them."""
+    """New centers, and all that the host needs to know. On a GPU, asking for that may wait."""
 
     centers: Array
     shift: float  # the sum of squared Euclidean distances from the old centers to the new
     n_moved: int
     n_empty: int
+
+
+class Score(NamedTuple):
+    """The cost of an assignment. A GPU adds what would otherwise take a wait of its own."""
+
+    cost: Fraction
+    sizes: HostArray | None = None
+    centers: HostArray | None = None
 
 
 class Tally(NamedTuple):
@@ -114,6 +123,7 @@ class Backend(Protocol):
     device: str
     xp: Any  # the array module
     n_threads: int
+    runs_ahead: bool  # whether it only queues work, so that more can be queued before a result is read
     chunk_size: int  # values in a temporary array
     tile_side: int  # of a square of distances that it computes well
 
@@ -134,6 +144,9 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> HostArray: ...
 
+    def all_to_host(self, *arrays: Array) -> list[HostArray]:
+        """Like `to_host`, with one wait for all."""
+
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         """Bring a matrix to this backend and measure its range."""
 
@@ -150,6 +163,12 @@ class Backend(Protocol):
 
     def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
         """Return the `total` of the `label_distances`."""
+
+    def score(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Score:
+        """Return the `cost`, with whatever else comes in the same read."""
+
+    def count(self, labels: Array, n_clusters: int, weights: Array | None, rate: float) -> Array:
+        """Return lines [any, k] that add up to each cluster's sum of ceil(rate · weight)."""
 
     def nearest(self, rows: Rows, centers: Array) -> Array:
         """Assign rows once, in bounded memory. For cosine, each center must have a direction."""
@@ -174,6 +193,9 @@ class Backend(Protocol):
         self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
     ) -> Minimizers: ...
 
+    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        """Like `reduce`, for sums that count no row yet."""
+
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         """Move every row from the cluster where `sums` counts it to the one in `labels`."""
 
@@ -181,6 +203,20 @@ class Backend(Protocol):
         self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
     ) -> Update:
         """Round the means to `dtype`. A cluster without weight or direction keeps its center."""
+
+    def extrapolate(
+        self,
+        points: Array,
+        earlier: Array,
+        share: float,
+        bound: float,
+        metric: Metric,
+        dtype: np.dtype[Any],
+    ) -> Array:
+        """Return points + share · (points - earlier) as centers, rounded to `dtype`.
+
+        They are clipped to ±bound. For cosine they are directions, and the first axis for none.
+        """
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         """Return the exact sum of float64(weight · value); no value is negative."""

@@ -1,5 +1,6 @@
 """What a dataset asks of each of its shards. Answers are small, on the host, and merge exactly."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
@@ -8,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.backends import tickets
-from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.labelings import Labeling, Shares
 from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import Array, ClusterSums, HostArray
@@ -25,19 +25,19 @@ class Weights(NamedTuple):
 
 
 def weights(shard: Shard) -> Weights:
-    given, shares, zero_rows = *shard.weighing[:2], shard.weighing[2:]
-    largest_share = 1.0 if shares is None else float(shares.max())
+    given, zero_rows = shard.weights, shard.weighing[2:]
+    largest_share = shard.share_range.largest if shard.share_range else 1.0
     if given is None:
         return Weights(Fraction(shard.n_rows), 1.0, shard.n_rows, largest_share, *zero_rows)
-    total, n_positive = shard.backend.total(given), int((given > 0).sum())
-    return Weights(total, float(given.max()), n_positive, largest_share, *zero_rows)
+    largest = largest_share if given is shard.weighing.shares else float(given.max())
+    return Weights(shard.backend.total(given), largest, shard.n_weighted, largest_share, *zero_rows)
 
 
 def sums(labeling: Labeling, shard: Shard) -> ClusterSums:
-    found, to_host = shard.sums(labeling), shard.backend.to_host
-    moved = to_host(found.moved).copy()
+    found = shard.sums(labeling)
+    limbs, moved = (part.copy() for part in shard.backend.all_to_host(found.limbs, found.moved))
     found.moved.fill(0)
-    return replace(found, limbs=to_host(found.limbs).copy(), labels=None, moved=moved)
+    return replace(found, limbs=limbs, labels=None, moved=moved)
 
 
 def total(shares: Shares, shard: Shard) -> Fraction:
@@ -45,7 +45,7 @@ def total(shares: Shares, shard: Shard) -> Fraction:
 
 
 def cost(labeling: Labeling, shard: Shard) -> Fraction:
-    return shard.cost(labeling)
+    return shard.score(labeling).cost
 
 
 def squared_gaps(labeling: Labeling, shard: Shard) -> Fraction:
@@ -54,44 +54,59 @@ def squared_gaps(labeling: Labeling, shard: Shard) -> Fraction:
 
 
 def sizes(labeling: Labeling, only_weighted: bool, shard: Shard) -> HostArray:
-    labels = shard.labels(labeling)
-    labels = labels[shard.weights > 0] if only_weighted and shard.weights is not None else labels
-    backend, count = shard.backend, len(labeling.centers)
-    found = backend.xp.zeros(count, np.int64)
-    for chunk in row_chunks(len(labels), 1, backend.chunk_size):  # each is widened to int64
-        found += backend.xp.bincount(labels[chunk], minlength=count)
-    return backend.to_host(found)
+    weights = shard.weights if only_weighted else None
+    return _count(labeling, None if weights is None else (weights > 0) * 1.0, 1.0, shard)
 
 
 def cluster_tickets(labeling: Labeling, rate: float, shard: Shard) -> HostArray:
-    """`bincount` is exact for whole floats up to 2^53."""
-    xp = shard.backend.xp
-    held = xp.ceil(shard.weighted(xp.full(shard.n_rows, rate)))
-    counts = xp.bincount(shard.labels(labeling), weights=held, minlength=len(labeling.centers))
-    return shard.backend.to_host(counts)
+    return _count(labeling, shard.weights, rate, shard)
+
+
+def _count(labeling: Labeling, weights: Array | None, rate: float, shard: Shard) -> HostArray:
+    counts = shard.backend.count(shard.labels(labeling), len(labeling.centers), weights, rate)
+    found: HostArray = shard.backend.to_host(counts).sum(axis=0)
+    return found
 
 
 def farthest(
     labeling: Labeling, count: int, by_cost: bool, shard: Shard
 ) -> tuple[HostArray, HostArray]:
-    """Return the greatest distances, or weighted distances, and their rows of positive weight."""
-    xp, values = shard.backend.xp, shard.distances(labeling)
+    """Return the greatest distances, or weighted distances, and their rows of positive weight.
+
+    They lie in the blocks of rows with the greatest maxima, so only those leave the device.
+    """
+    backend, values = shard.backend, shard.distances(labeling)
     if shard.weights is not None:
-        values = xp.where(shard.weights == 0, -1.0, shard.weighted(values) if by_cost else values)
-    cut = max(shard.n_rows - count, 0)
-    least = xp.maximum(xp.partition(values, cut)[cut], 0.0)
-    rows = xp.concatenate([xp.flatnonzero(values > least), xp.flatnonzero(values == least)[:count]])
-    return shard.backend.to_host(values[rows]), shard.backend.to_host(rows) + shard.first
+        values = shard.weighted(values) if by_cost else values
+        values = backend.xp.where(shard.weights == 0, -1.0, values)
+    length = max(math.isqrt(shard.n_rows // count), 1)
+    whole = shard.n_rows // length * length
+    blocks = _greatest(backend.to_host(values[:whole].reshape(-1, length).max(axis=1)), count)
+    rows = np.append(blocks[:, None] * length + np.arange(length), np.arange(whole, shard.n_rows))
+    found = backend.to_host(values[backend.put(rows)])
+    chosen = _greatest(found, count)
+    return found[chosen], rows[chosen] + shard.first
+
+
+def _greatest(values: HostArray, count: int) -> HostArray:
+    """Return the places of the greatest values from 0 up, in order; the first ones on a tie."""
+    cut = max(len(values) - count, 0)
+    least = max(np.partition(values, cut)[cut], 0.0) if len(values) else 0.0
+    above = np.flatnonzero(values > least)
+    return np.union1d(above, np.flatnonzero(values == least)[: count - len(above)])
 
 
 def farthest_members(labeling: Labeling, shard: Shard) -> tuple[HostArray, HostArray]:
     """Return each cluster's greatest weighted distance, and the last row that has it, or -1."""
     xp, labels, count = shard.backend.xp, shard.labels(labeling), len(labeling.centers)
-    costs, greatest = Shares(labeling).evaluate(shard), xp.zeros(count)
-    xp.maximum.at(greatest, labels, costs)
-    found, rows = xp.flatnonzero(costs == greatest[labels]), xp.full(count, -1, np.int32)
-    xp.maximum.at(rows, labels[found], (found + shard.first).astype(np.int32))
-    return shard.backend.to_host(greatest), shard.backend.to_host(rows)
+    # CuPy would round a float64 maximum through float32. The bits have the same order, but for -0.
+    bits, greatest = xp.abs(Shares(labeling).evaluate(shard)).view(np.uint64), xp.zeros(count, "u8")
+    xp.maximum.at(greatest, labels, bits)
+    numbers = xp.arange(shard.first + 1, shard.first + shard.n_rows + 1, dtype=np.uint32)
+    last = xp.zeros(count, np.uint32)
+    xp.maximum.at(last, labels, numbers * (bits == greatest[labels]))
+    greatest, last = shard.backend.all_to_host(greatest, last)
+    return greatest.view(np.float64), last.astype(np.int64) - 1
 
 
 def largest(shares: Shares, shard: Shard) -> float:

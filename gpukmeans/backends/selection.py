@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from contextlib import suppress
+import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ from gpukmeans.backends import cgroups
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda.discovery import open_backend
-from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.errors import DeviceError, KernelError
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Backend
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
@@ -116,13 +116,30 @@ def select_backend(device: object, n_threads: int | None, job: Job) -> Backend:
     if match is None:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}.")
     if device == "auto" and (job.gpu is not None or job.repays_upload):
-        with suppress(DeviceError):
-            backend = open_backend(job.gpu)
-            if job.gpu_bytes <= backend.free_bytes() or (job.can_split and job.repays_streaming):
-                return backend
+        return _repaying_gpu(n_threads, job) or cpu_backend(n_threads, job)
     if device in ("auto", "cpu"):
         return cpu_backend(n_threads, job)
-    return open_backend(job.gpu if match[1] is None else int(match[1]))
+    backend = open_backend(job.gpu if match[1] is None else int(match[1]))
+    backend.accept(job, checks_now=False)
+    return backend
+
+
+def _repaying_gpu(n_threads: int | None, job: Job) -> Backend | None:
+    try:
+        backend = open_backend(job.gpu)
+        fits = job.gpu_bytes <= backend.free_bytes() or (job.can_split and job.repays_streaming)
+
+        def is_faster() -> bool:
+            return job.gpu is not None or backend.speed_in_threads(job) > thread_count(n_threads)
+
+        if fits and is_faster():
+            backend.accept(job, checks_now=True)
+            return backend if is_faster() else None  # it may have had to give up its kernels
+    except KernelError as error:
+        warnings.warn(f"{error} Using the CPU.", RuntimeWarning, stacklevel=2)
+    except DeviceError:
+        pass
+    return None
 
 
 def cpu_backend(n_threads: int | None, job: Job) -> Backend:

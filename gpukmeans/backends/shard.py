@@ -22,6 +22,7 @@ from gpukmeans.backends.protocol import (
     HostArray,
     Minimizers,
     Rows,
+    Score,
 )
 
 
@@ -52,7 +53,9 @@ class Shard:
         self._rows: Rows | None = None
         self._fetching: Offer[Array] | None = None
         self._weighing: Weighing | None = None
+        self._share_range: Rows | None = None
         self._found: dict[bool, tuple[int, Found]] = {}  # the last Nearest, and the last other
+        self._behind: tuple[int, Found] | None = None  # the Nearest before a prefetched one
         self._assigner: Assigner | None = None
         self._sums: ClusterSums | None = None
         self._minimizers: Minimizers | None = None
@@ -103,6 +106,19 @@ class Shard:
     def weights(self) -> Array | None:
         return self.weighing.weights
 
+    @property
+    def share_range(self) -> Rows | None:
+        """The largest and smallest of the shares, if there are any."""
+        if self._share_range is None and (shares := self.weighing.shares) is not None:
+            self._share_range = replace(self.backend.load(shares[:, None]), values=None)
+        return self._share_range
+
+    @property
+    def n_weighted(self) -> int:
+        """The rows of positive weight."""
+        weights = self.weights if self.weighing.n_zero_rows else self._given_weights
+        return self.n_rows if weights is None else int((weights > 0).sum())
+
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
 
@@ -113,6 +129,22 @@ class Shard:
         """The result is read only, and the next labeling of its kind may overwrite it."""
         return self._find(labeling).labels
 
+    def release_labels(self, labeling: Labeling) -> Array:
+        """Return labels that nothing will overwrite. A copy would cost a GPU one more wait."""
+        labels = self.labels(labeling)
+        if not self.backend.runs_ahead or not isinstance(labeling, Nearest):
+            return labels.copy()
+        self._assigner = self._sums = self._behind = None
+        self._found[True] = labeling.token, Found(labels)
+        return labels
+
+    def prefetch(self, labeling: Nearest) -> None:
+        """Find the next labels now. Those that they overwrite stay at hand, in the sums."""
+        assert self._sums
+        token = self._summed_token
+        self._find(labeling)
+        self._behind = token, Found(self._sums.labels)
+
     def distances(self, labeling: Labeling) -> Array:
         """Return each row's distance to the center that its label names. Read only."""
         found = self._find(labeling)
@@ -121,12 +153,12 @@ class Shard:
             found.distances = self.backend.label_distances(self.rows, centers, found.labels)
         return found.distances
 
-    def cost(self, labeling: Labeling) -> Fraction:
-        """Return the weighted sum of the `distances`, without keeping them."""
+    def score(self, labeling: Labeling) -> Score:
+        """Its cost is the weighted sum of the `distances`, which are not kept."""
         backend, found = self.backend, self._find(labeling)
         if found.distances is not None:
-            return backend.total(found.distances, self.weights)
-        return backend.cost(self.rows, self.weights, backend.put(labeling.centers), found.labels)
+            return Score(backend.total(found.distances, self.weights))
+        return backend.score(self.rows, self.weights, backend.put(labeling.centers), found.labels)
 
     def squared_gaps(self, centers: Array, labels: Array) -> Array:
         """Return squared Euclidean distances, whatever the metric."""
@@ -144,15 +176,19 @@ class Shard:
         """Return each cluster's exact sums. Within a run, only the rows that moved are read."""
         backend, shares, count = self.backend, self.weighing.shares, len(labeling.centers)
         self._restore_summed_labels()
-        labels, sums = self.labels(labeling), self._sums
+        labels, sums, add = self.labels(labeling), self._sums, backend.start_sums
         if sums is None or labeling.run is None or len(sums.limbs) != count:
-            sums = empty_sums(backend, self.rows, shares, count)
+            sums = empty_sums(backend, self.rows, shares, count, self.share_range)
         elif labeling.run != self._summed_run:
             sums.limbs.fill(0)
             sums.labels.fill(UNASSIGNED)
+        else:
+            add = backend.reduce
         if labeling.run is not None:
             self._sums, self._summed_run, self._summed_token = sums, labeling.run, labeling.token
-        backend.reduce(self.rows, shares, labels, sums)
+            if self._behind and self._behind[0] != labeling.token:
+                self._behind = None  # its labels are about to be overwritten
+        add(self.rows, shares, labels, sums)
         return sums
 
     def minimizers(self, labeling: Labeling, dtype: np.dtype[Any]) -> Minimizers:
@@ -203,6 +239,8 @@ class Shard:
             self._sums = replace(self._sums, labels=self._found[True][1].labels.copy())
 
     def _find(self, labeling: Labeling) -> Found:
+        if self._behind and self._behind[0] == labeling.token:
+            return self._behind[1]
         is_nearest = isinstance(labeling, Nearest)
         if is_nearest not in self._found or self._found[is_nearest][0] != labeling.token:
             if is_nearest:

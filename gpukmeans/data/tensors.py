@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.cuda.discovery import count_cards, import_cupy
+from gpukmeans.backends.cuda.discovery import count_cards, import_cupy, wait_for_stream
 from gpukmeans.backends.protocol import Array
 
 _LIBRARIES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
@@ -64,7 +64,7 @@ def like(template: Any, result: Array) -> Any:
         cupy = import_cupy()
         with cupy.cuda.Device(number):
             result = cupy.asarray(result)
-            cupy.cuda.get_current_stream().synchronize()
+            wait_for_stream()
     else:
         result = to_host(result)
     if library == "torch":

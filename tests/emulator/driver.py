@@ -28,6 +28,7 @@ _handles, _objects = itertools.count(100), {}
 
 class _Current(threading.local):
     device = 0
+    has_context = False
 
 
 current = _Current()
@@ -53,12 +54,13 @@ def stream_of(handle):
 # Devices
 
 api("getDevice", "ctxGetDevice")(lambda: current.device)
-api("setDevice")(lambda device: setattr(current, "device", device))
+api("setDevice")(lambda device: vars(current).update(device=device, has_context=True))
+api("_ensure_context")(lambda: setattr(current, "has_context", True))
 api("ctxGetCurrent")(lambda: 1 + current.device)
 api("driverGetVersion")(lambda: machine.driver_version)
 api("deviceCanAccessPeer")(lambda device, peer: 0)
 api("memGetInfo")(lambda: (machine.capacity - memory.used[current.device], machine.capacity))
-api("_ensure_context", "moduleUnload", "streamDestroy")(lambda *_: None)
+api("moduleUnload", "streamDestroy")(lambda *_: None)
 
 
 @api("getDeviceCount")
@@ -264,6 +266,7 @@ def launch(handle, gx, gy, gz, bx, by, bz, dynamic_bytes, stream_handle, argumen
         return stream.enqueue(lambda: None, call)
     program, n_threads = function.program, bx * by * bz
     complaints = {
+        "from a thread without a context": not current.has_context,
         "on another card than its own": not function.device == stream.device == current.device,
         "with an empty or too large grid": not (0 < gx < 2**31 and 0 < gy * gz < 2**16),
         f"with {n_threads} threads": n_threads > 1024

@@ -44,11 +44,14 @@ def _gemm(handle, a_op, b_op, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, be
     _on_current_stream("gemm", work)
 
 
-def _sort(dtype, values, keys, shape):
+def _sort(dtype, values, keys, shape, descending=False):
+    assert not descending
     _thrust("sort", lambda array: array(values, tuple(shape), dtype).sort())
 
 
-def _argsort(dtype, indices, values, keys, shape):
+def _argsort(dtype, indices, values, keys, shape, descending=False):
+    assert not descending
+
     def work(array):
         order = array(values, tuple(shape), dtype).argsort(kind="stable")
         array(indices, tuple(shape), np.int64)[:] = order

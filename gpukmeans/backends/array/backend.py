@@ -12,6 +12,7 @@ import numpy as np
 from gpukmeans.backends import limbs
 from gpukmeans.backends.array.arithmetic import (
     CANONICAL_LANES,
+    as_centers,
     canonical_distance,
     directions,
     narrow,
@@ -27,13 +28,13 @@ from gpukmeans.backends.protocol import (
     UNASSIGNED,
     Array,
     Assigner,
-    Backend,
     ClusterSums,
     Footprint,
     HostArray,
     Lottery,
     Minimizers,
     Rows,
+    Score,
     Tally,
     Update,
 )
@@ -46,6 +47,7 @@ class ArrayBackend:
     device = "cpu"
     xp: Any = np
     n_threads = 1
+    runs_ahead = False
     tile_side = 360
     chunk_size = 1 << 17  # values in a temporary array; at most 2^21, see `_add`
 
@@ -67,6 +69,9 @@ class ArrayBackend:
     def to_host(self, array: Array) -> HostArray:
         host: HostArray = array if isinstance(array, np.ndarray) else array.get()
         return host
+
+    def all_to_host(self, *arrays: Array) -> list[HostArray]:
+        return [self.to_host(array) for array in arrays]
 
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         xp, values = self.xp, self.put(values)
@@ -110,6 +115,17 @@ class ArrayBackend:
     def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
         return self.total(self.label_distances(rows, centers, labels), weights)
 
+    def score(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Score:
+        return Score(self.cost(rows, weights, centers, labels))
+
+    def count(self, labels: Array, n_clusters: int, weights: Array | None, rate: float) -> Array:
+        """`bincount` is exact for whole floats up to 2^53."""
+        xp, counts = self.xp, self.xp.zeros((1, n_clusters), np.int64)
+        for chunk in self._chunks(len(labels), 1):  # each is widened to int64
+            amounts = None if weights is None else xp.ceil(weights[chunk] * rate)
+            counts += xp.bincount(labels[chunk], amounts, n_clusters).astype(np.int64)
+        return counts if weights is not None or rate == 1 else counts * math.ceil(rate)
+
     def nearest(self, rows: Rows, centers: Array) -> Array:
         if can_screen(rows.values.shape[1], len(centers)):
             return self._screen_once(rows, centers)
@@ -130,7 +146,7 @@ class ArrayBackend:
     def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
         if can_screen(rows.values.shape[1], n_clusters):
             return self._screening_assigner(rows, n_clusters)
-        return _StatelessAssigner(self)
+        return StatelessAssigner(self.nearest)
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
         return self.try_every_center(rows, centers)
@@ -142,7 +158,7 @@ class ArrayBackend:
         return labels
 
     def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        return _StatelessAssigner(self)
+        return StatelessAssigner(self.nearest)
 
     def minimizers(
         self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
@@ -161,6 +177,9 @@ class ArrayBackend:
     def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
         for item in items:
             work(self, item)
+
+    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        self.reduce(rows, weights, labels, sums)
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         xp, n_features = self.xp, rows.values.shape[1]
@@ -192,6 +211,22 @@ class ArrayBackend:
             means[chunk] = xp.where(keeps, centers[chunk], widen(xp, narrow(xp, mean, dtype)))
         shifts = self.to_host(canonical_distance(xp, EUCLIDEAN, means.T, centers.T))
         return Update(means, math.fsum(shifts.tolist()), int(sums.moved[0]), int(empty.sum()))
+
+    def extrapolate(
+        self,
+        points: Array,
+        earlier: Array,
+        share: float,
+        bound: float,
+        metric: Metric,
+        dtype: np.dtype[Any],
+    ) -> Array:
+        xp, points = self.xp, points + share * (points - earlier) if share else points
+        if not metric.is_cosine:
+            return as_centers(xp, metric, xp.clip(points, -bound, bound), dtype)
+        centers = as_centers(xp, metric, points, dtype)
+        centers[:, 0] = xp.where(centers.any(axis=1), centers[:, 0], 1.0)
+        return centers
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         xp = self.xp
@@ -254,11 +289,11 @@ class ArrayBackend:
 
 
 @dataclass(frozen=True)
-class _StatelessAssigner:
-    backend: Backend
+class StatelessAssigner:
+    find_labels: Callable[[Rows, Array], Array]
 
     def assign(self, rows: Rows, centers: Array) -> Array:
-        return self.backend.nearest(rows, centers)
+        return self.find_labels(rows, centers)
 
     def restart(self) -> None:
         """There is nothing to forget."""

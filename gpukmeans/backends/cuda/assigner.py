@@ -1,24 +1,32 @@
 """Assignment on the GPU: four launches, and no waiting."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
 
 from gpukmeans.backends import frame
 from gpukmeans.backends.chunks import ceil_div, round_up
-from gpukmeans.backends.cuda import status, tiles
+from gpukmeans.backends.cuda import known_answers, tiles
+from gpukmeans.backends.cuda.download import Download
+from gpukmeans.backends.cuda.fallback import give_up_kernels
+from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import decision, encoding, screens
-from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
+from gpukmeans.backends.cuda.launcher import Aligned, Launch, current_stream, matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
+from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.frame import Frame
-from gpukmeans.backends.protocol import Array, Footprint, HostArray, Rows
+from gpukmeans.backends.metrics import Metric
+from gpukmeans.backends.protocol import Array, Assigner, Footprint, HostArray, Rows
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
 
 PROBE_ROWS = 1024
-FEWEST_PROBED_ROWS = 32 * PROBE_ROWS
+# A probe costs a wait. Below this, deciding every pair exactly would take only some milliseconds.
+MIN_PROBED_ROWS, MIN_PROBED_PRODUCTS = 32 * PROBE_ROWS, 1 << 36  # times the float64 slowdown
+REPORT_INTERVAL = 32  # assignments between two looks at how much a screen leaves open
+CHECKED_CLUSTERS = 263  # more than two tiles
 ENCODED_ROWS = 16
 SELECTED_ROWS = 2048
 DIRECT_ROWS = 512
@@ -47,65 +55,74 @@ def frame_terms(screen: str, points: Frame) -> HostArray:
     return terms
 
 
+def verify_screen(
+    backend: "TritonBackend", values: Array, metric: Metric, n_clusters: int, screen: str
+) -> None:
+    is_narrow = screen in (BYTES, HALF) and n_clusters <= tiles.NARROW_CENTERS
+    n_checked = 19 if screen in (DIRECT, POWERS) or is_narrow else CHECKED_CLUSTERS
+    verify(backend, known_answers.check_assignment, values, metric, n_checked, screen)
+
+
 class CudaAssigner:
     """See `protocol.Assigner`. It steps down to a finer screen when one leaves too much open."""
 
-    def __init__(
-        self, backend: "TritonBackend", rows: Rows, n_clusters: int, points: Frame
-    ) -> None:
-        self.backend = backend
-        self.n_clusters = n_clusters
-        self.frame = points
-        self.screens = (
-            backend.screens_for(rows.values.shape[1], n_clusters)
-            if rows.metric.has_means
-            else [POWERS]
-        )
+    def __init__(self, backend: "TritonBackend", n_clusters: int, points: Frame) -> None:
+        self.backend, self.n_clusters, self.frame = backend, n_clusters, points
+        self.screens = backend.screens_for(points.metric, len(points.offset), n_clusters)
         self.current: ScreenedRows | None = None
+        self.fallback: Assigner | None = None
 
     def restart(self) -> None:
         if self.current is not None:
             self.current.restart()
 
     def footprint(self) -> Footprint:
+        if self.fallback:
+            return self.fallback.footprint()
         return Footprint(0, self.current.n_bytes if self.current else 0)
 
     def rest(self, keep_copy: bool) -> None:
-        self.current = None  # its launches hold the rows' address
+        self.current = self.fallback = None  # its launches hold the rows' address
 
     def assign(self, rows: Rows, centers: Array) -> Array:
-        if self.current is None:
-            while len(rows.values) >= FEWEST_PROBED_ROWS and self._fails_probe(
-                rows.values, centers
-            ):
-                self.screens.pop(0)
-        elif self._leaves_too_much(self.backend.status.latest):
-            self.backend.status.latest.fill(0)  # it says nothing about the next screen
+        can_step_down = len(self.screens) > 1
+        if self.current and can_step_down and self._leaves_too_much(self.current.report()):
             self.screens.pop(0)
             self.current = None  # frees its copy before the next is made
-        if self.current is None:
-            self.current = self._screened(rows.values)
-        return self.current.assign(centers)
+        if self.current:
+            return self.current.assign(rows, centers)
+        if not self.fallback:
+            try:
+                while self._fails_probe(rows, centers):
+                    self.screens.pop(0)
+                self.current = self._screened(rows.values)
+                return self.current.assign(rows, centers)
+            except KernelError as error:
+                give_up_kernels(self.backend, error)
+                self.fallback = self.backend._assigner_in(rows, self.n_clusters, self.frame)
+        return self.fallback.assign(rows, centers)
 
     def _screened(self, values: Array) -> "ScreenedRows":
-        self.backend.verify(values, self.frame.metric, self.n_clusters, self.screens[0])
+        verify_screen(self.backend, values, self.frame.metric, self.n_clusters, self.screens[0])
         return ScreenedRows(self.backend, values, self.n_clusters, self.frame, self.screens[0])
 
-    def _fails_probe(self, values: Array, centers: Array) -> bool:
-        if len(self.screens) == 1:
+    def _fails_probe(self, rows: Rows, centers: Array) -> bool:
+        values = rows.values
+        work = values.size * self.n_clusters * self.backend.card.float64_slowdown
+        if len(self.screens) == 1 or len(values) < MIN_PROBED_ROWS or work < MIN_PROBED_PRODUCTS:
             return False
         sample = values[:: len(values) // PROBE_ROWS].copy(order="C")
-        self.backend.status.read()
-        self._screened(sample).assign(centers)
-        return self._leaves_too_much(self.backend.status.read())
+        probe = self._screened(sample)
+        probe.assign(rows, centers)
+        return self._leaves_too_much(probe.counters.get())
 
-    def _leaves_too_much(self, counters: HostArray) -> bool:
-        if len(self.screens) == 1:
+    def _leaves_too_much(self, counters: HostArray | None) -> bool:
+        if counters is None:
             return False
         step_cost = STEP_COST * max(1, self.backend.card.float64_slowdown // 8)
-        n_rows = max(int(counters[status.N_SCORED]), PROBE_ROWS)
+        n_rows = max(int(counters[decision.N_SCORED.value]), PROBE_ROWS)
         scoring = n_rows * max(self.n_clusters, 256) * STEP_DOWN_COSTS[self.screens[0]]
-        return int(counters[status.N_STEPS]) * step_cost > scoring
+        return int(counters[decision.N_STEPS.value]) * step_cost > scoring
 
 
 class ScreenedRows:
@@ -114,112 +131,129 @@ class ScreenedRows:
     def __init__(
         self, backend: "TritonBackend", values: Array, n_clusters: int, points: Frame, screen: str
     ) -> None:
-        self.card, self.counters = backend.card, backend.status.counters
-        self.matrix, self.screen = matrix_arguments(values), screen
+        self.card, self.values, self.screen = backend.card, values, screen
         (self.n_rows, self.n_features), self.n_clusters = values.shape, n_clusters
         self.tile, self.padded = tiles.choose_tile(self.card, screen, self.n_features, n_clusters)
         self.terms = cupy.asarray(frame_terms(screen, points))
         self.p = points.metric.p
         self.previous: Array | None = None
+        self.arrays: list[Array] = []
+        self.n_assigned, self.reported = 0, np.zeros(2, np.int64)
+        self.download: Download | None = None
 
         self.n_slots = round_up(n_clusters, self.tile.centers)
         self.center_copy, self.center_measures = self._allocate_copy(self.n_slots)
-        self.drifts = cupy.empty(self.n_slots, np.float32)
-        self.counts = cupy.zeros(4, np.int32)
-        self.slack = cupy.zeros(self.n_rows, np.float32)
+        drifts = self._allocate(self.n_slots, np.float32)
+        self.counts, self.counters = backend.zeros(2).view(np.int32), backend.zeros(2)
+        self.slack = self._allocate(self.n_rows, np.float32)
         self.labels, self.active, self.open_rows = (
-            cupy.empty(self.n_rows, np.int32) for _ in range(3)
+            self._allocate(self.n_rows, np.int32) for _ in range(3)
         )
+        self.restart()
+
+        any_centers = self.terms  # of the same dtype; each run is given the real ones
+        self.encode = prepare(
+            self.card, encoding.encode_centers, self.n_slots // ENCODED_ROWS,
+            any_centers, any_centers, np.int32(n_clusters), self.terms, Aligned(self.center_copy),
+            self.center_measures, np.int64(self.n_slots), drifts, self.counts,
+            *self._encoding_constants(),
+        )  # fmt: skip
         self.select = prepare(
             self.card, screens.select_rows, ceil_div(self.n_rows, SELECTED_ROWS),
-            np.int32(self.n_rows), self.labels, self.drifts, self.slack, self.counts, self.active,
+            np.int32(self.n_rows), self.labels, drifts, self.slack, self.counts, self.active,
             SELECTED_ROWS, warps=8,
         )  # fmt: skip
-        if screen == DIRECT:
-            self._prepare_direct()
-        elif screen == POWERS:
-            self._prepare_powers()
-        else:
-            self._prepare_dots()
+        preparers = {DIRECT: self._prepare_direct, POWERS: self._prepare_powers}
+        self.score = preparers.get(screen, self._prepare_dots)()
+        self.decide = self._prepare_decision(any_centers)
 
     @property
     def n_bytes(self) -> int:
-        passed = (*self.select.arguments, *self.score.arguments)
-        held = {id(array): array for array in passed if array is not self.matrix[0]}
-        return sum(int(array.nbytes) for array in held.values())
+        return sum(int(array.nbytes) for array in self.arrays)
 
     def restart(self) -> None:
         self.slack.fill(0)
 
-    def assign(self, centers: Array) -> Array:
-        prepare(
-            self.card, encoding.encode_centers, self.n_slots // ENCODED_ROWS,
-            centers, centers if self.previous is None else self.previous, np.int32(self.n_clusters),
-            self.terms, self.center_copy, self.center_measures, np.int64(self.n_slots), self.drifts,
-            self.counts, *self._encoding_constants(),
-        ).run()  # fmt: skip
-        self.previous = centers
-        self.select.run()
-        self.score.run()
-        self._decide(centers)
+    def assign(self, rows: Rows, centers: Array) -> Array:
+        """The rows are those that it was made for."""
+        stream, previous = current_stream(), centers if self.previous is None else self.previous
+        self.encode.run(stream, centers=centers, previous=previous)
+        self.select.run(stream)
+        self.score.run(stream)
+        self.decide.run(stream, centers=centers)
+        self.previous, self.n_assigned = centers, self.n_assigned + 1
         return self.labels
+
+    def report(self) -> HostArray | None:
+        """Return what `counters` has gained, now and then. This never waits, so the news is late."""
+        counters = self.download.poll() if self.download else None
+        if counters is not None:
+            counters, self.reported = counters - self.reported, counters.copy()
+        if self.n_assigned % REPORT_INTERVAL == 1:
+            self.download = self.download or Download((2,), np.int64)
+            self.download.start(self.counters, current_stream())
+        return counters
+
+    def _allocate(self, shape: int | tuple[int, int], dtype: Any) -> Array:
+        """Launches hold no arrays, so all are kept here."""
+        self.arrays.append(cupy.empty(shape, dtype))
+        return self.arrays[-1]
 
     def _allocate_copy(self, n_points: int) -> tuple[Array, Array]:
         dtype = SINGLE if self.screen in (DIRECT, POWERS) else self.screen
-        return cupy.empty((n_points, self.padded), dtype), cupy.empty((3, n_points), np.float32)
+        return self._allocate((n_points, self.padded), dtype), self._allocate((3, n_points), SINGLE)
 
     def _encoding_constants(self) -> tuple[float, ...]:
         return self.n_features, self.p, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
 
-    def _prepare_direct(self) -> None:
-        self.score = prepare(
+    def _prepare_direct(self) -> Launch:
+        return prepare(
             self.card, screens.screen_direct, ceil_div(self.n_rows, DIRECT_ROWS),
-            *self.matrix, self.center_copy, np.int32(self.n_clusters), self.terms, self.active,
-            self.counts, self.labels, self.slack, self.open_rows,
+            *matrix_arguments(self.values), Aligned(self.center_copy), np.int32(self.n_clusters),
+            self.terms, self.active, self.counts, self.labels, self.slack, self.open_rows,
             self.n_features, self.p, self.padded, DIRECT_ROWS,
         )  # fmt: skip
 
-    def _encode_rows(self) -> tuple[Array, Array, np.int64]:
+    def _encode_rows(self) -> tuple[Aligned, Array, np.int64]:
         n_places = round_up(self.n_rows, ENCODED_ROWS)
-        copy, measures = self._allocate_copy(n_places)
+        copy, self.row_measures = self._allocate_copy(n_places)
+        encoded = Aligned(copy), self.row_measures, np.int64(n_places)
         prepare(
             self.card, encoding.encode_rows, n_places // ENCODED_ROWS,
-            *self.matrix, np.int32(self.n_rows), self.terms, copy, measures, np.int64(n_places),
+            *matrix_arguments(self.values), np.int32(self.n_rows), Aligned(self.terms), *encoded,
             *self._encoding_constants(),
         ).run()  # fmt: skip
-        return copy, measures, np.int64(n_places)
+        return encoded
 
-    def _prepare_powers(self) -> None:
-        self.score = prepare(
+    def _prepare_powers(self) -> Launch:
+        return prepare(
             self.card, screens.screen_powers, ceil_div(self.n_rows, DIRECT_ROWS),
-            *self._encode_rows(), self.center_copy, np.int64(self.n_slots),
+            *self._encode_rows(), Aligned(self.center_copy), np.int64(self.n_slots),
             np.int32(self.n_clusters), self.terms, self.active, self.counts, self.labels,
             self.slack, self.open_rows, self.n_features, self.p, DIRECT_ROWS, POWER_CENTERS,
         )  # fmt: skip
 
-    def _prepare_dots(self) -> None:
+    def _prepare_dots(self) -> Launch:
         tile = self.tile
-        self.candidates = cupy.empty((self.n_rows, tile.classes), np.int32)
-        self.score = prepare(
+        self.candidates = self._allocate((self.n_rows, tile.classes), np.int32)
+        centers = Aligned(self.center_copy), Aligned(self.center_measures)
+        rest = self.active, self.counts, self.labels, self.slack, self.open_rows, self.candidates
+        return prepare(
             self.card, screens.screen_dots, ceil_div(self.n_rows, tile.rows),
-            *self._encode_rows(), self.center_copy, self.center_measures,
-            np.int32(self.n_slots // tile.centers), self.terms, self.active, self.counts,
-            self.labels, self.slack, self.open_rows, self.candidates,
-            self.padded, tile.rows, tile.centers, tile.depth, tile.classes,
+            *self._encode_rows(), *centers, np.int32(self.n_slots // tile.centers), self.terms,
+            *map(Aligned, rest), self.padded, tile.rows, tile.centers, tile.depth, tile.classes,
             warps=tile.warps, stages=tile.stages,
         )  # fmt: skip
 
-    def _decide(self, centers: Array) -> None:
+    def _prepare_decision(self, centers: Array) -> Launch:
         n_programs = DECIDING_WARPS * self.card.n_multiprocessors
-        inputs = (*self.matrix, centers, np.int32(self.n_clusters), self.open_rows)
-        outputs = (self.counts, self.labels, self.counters, self.n_features, self.p)
+        inputs = *matrix_arguments(self.values), centers, np.int32(self.n_clusters), self.open_rows
+        outputs = self.counts, self.labels, self.counters, self.n_features, self.p
         if self.screen in (DIRECT, POWERS):
-            launch = prepare(
+            return prepare(
                 self.card, decision.decide_among_all, n_programs // 4, *inputs, *outputs, 16, 16
             )
-        else:
-            launch = prepare(
-                self.card, decision.decide_candidates, n_programs, *inputs, self.candidates,
-                *outputs, self.tile.centers, self.tile.classes, 4, warps=1,
-            )  # fmt: skip
-        launch.run()
+        return prepare(
+            self.card, decision.decide_candidates, n_programs, *inputs, self.candidates,
+            *outputs, self.tile.centers, self.tile.classes, 4, warps=1,
+        )  # fmt: skip

@@ -3,74 +3,153 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
 
-from gpukmeans.backends import limbs
-from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cuda import known_answer, status
-from gpukmeans.backends.cuda.assigner import CudaAssigner
+from gpukmeans.backends import frame, limbs
+from gpukmeans.backends.chunks import ceil_div, round_up
+from gpukmeans.backends.cuda import known_answers as checks
+from gpukmeans.backends.cuda import status
+from gpukmeans.backends.cuda.assigner import CudaAssigner, ScreenedRows, verify_screen
 from gpukmeans.backends.cuda.card import Card
-from gpukmeans.backends.cuda.cupy_backend import CupyBackend
+from gpukmeans.backends.cuda.cupy_backend import MULTIPROCESSORS_PER_THREAD, CupyBackend
+from gpukmeans.backends.cuda.download import Download
+from gpukmeans.backends.cuda.fallback import give_up_kernels, or_array_operations
+from gpukmeans.backends.cuda.first_use import verify
+from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import decision, distance, summing, tallying
-from gpukmeans.backends.cuda.launcher import matrix_arguments, prepare
-from gpukmeans.backends.cuda.tiles import STACKED, elementwise_tile, screens_for
+from gpukmeans.backends.cuda.launcher import Launch, current_stream, matrix_arguments, prepare
+from gpukmeans.backends.cuda.reduction import Reducer
+from gpukmeans.backends.cuda.tiles import MIN_TENSOR_CORE_CAPABILITY, POWERS, elementwise_tile, screens_for
+from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, HostArray, Rows, Tally, Update
+from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, HostArray, Rows, Score, Tally
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.selection import Job
 
 DISTANCE_ROWS = 128
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
-SCANNED_ROWS = 256
 STACKED_ROWS, STACKED_CENTERS = 32, 16
 SUMMED_ROWS = 4096
 TALLIED_ROWS = 32
+COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
+ZEROED_WORDS = 1 << 15  # cleared at a time, for small results
+MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
+MAX_SAMPLED_FEATURES = 1024  # up to which `load` brings the frame's sample along
 
 
 class TritonBackend(CupyBackend):
-    """See `protocol.Backend`."""
+    """See `protocol.Backend`, and `first_use.py` for how each operation is checked."""
+
+    runs_ahead = True
 
     def __init__(self, card: Card, only_screen: str | None = None) -> None:
         super().__init__(card)
-        self.only_screen = only_screen
+        self.only_screen, self.reducer = only_screen, Reducer(self)
+        self._zeroed, self._n_zeroed_used = None, ZEROED_WORDS
+        self._extrapolations: dict[tuple[Any, ...], Launch] = {}
 
-    def screens_for(self, n_features: int, n_clusters: int) -> list[str]:
-        return [self.only_screen] if self.only_screen else list(screens_for(n_features, n_clusters))
+    def accept(self, job: "Job", checks_now: bool) -> None:
+        """Each kernel is checked before its first use anyway. By then the job cannot move."""
+        self.job = job
+        try:
+            if checks_now:
+                self._check_operations(job)
+        except KernelError as error:
+            give_up_kernels(self, error)
 
-    @cached_property
-    def status(self) -> status.Status:
-        return status.Status(cupy)
+    def speed_in_threads(self, job: "Job") -> float:
+        if self.has_failed:
+            return super().speed_in_threads(job)
+        if self.card.capability >= MIN_TENSOR_CORE_CAPABILITY:
+            return np.inf
+        return self.card.n_multiprocessors / MULTIPROCESSORS_PER_THREAD
 
-    def verify(self, values: Array, metric: Metric, n_clusters: int, screen: str | None) -> None:
-        known_answer.verify(self, values, metric, n_clusters, screen)
+    def screens_for(self, metric: Metric, n_features: int, n_clusters: int) -> list[str]:
+        if not metric.has_means:
+            return [POWERS]
+        chosen = screens_for(self.card, n_features, n_clusters)
+        return [self.only_screen] if self.only_screen else list(chosen)
 
+    def zeros(self, count: int) -> Array:
+        """Return int64 zeros. Small arrays share one call that clears them."""
+        if count > ZEROED_WORDS // 4:
+            return cupy.zeros(count, np.int64)
+        if self._n_zeroed_used + count > ZEROED_WORDS:
+            self._zeroed, self._n_zeroed_used = cupy.zeros(ZEROED_WORDS, np.int64), 0
+        start, self._n_zeroed_used = self._n_zeroed_used, self._n_zeroed_used + round_up(count, 4)
+        return self._zeroed[start : start + count]  # type: ignore[index]
+
+    def weight_arguments(self, weights: Array | None) -> tuple[Array, np.int32]:
+        """Return pointer and stride, so that one compiled kernel serves with and without."""
+        return (_one(self.card), np.int32(0)) if weights is None else (weights, np.int32(1))
+
+    # Rows
+
+    @or_array_operations
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
-        extremes = cupy.asarray(np.array([0.0, np.inf]).view(np.int64))
+        n_rows, n_features = values.shape
+        # The sample comes in the same read as the range. Rows on the host need no read.
+        is_sampled = not isinstance(values, np.ndarray) and 1 < n_features <= MAX_SAMPLED_FEATURES
+        indices = frame.sample_indices(n_rows)
+        found = self.zeros(2 + len(indices) * n_features * is_sampled)
 
         def measure(part: Array) -> None:
-            rows, columns = elementwise_tile(part.shape[1], 2048)
+            verify(self, checks.check_range, part)
+            rows, columns = elementwise_tile(n_features, 2048)
             n_programs = min(ceil_div(len(part), rows), 8 * self.card.n_multiprocessors)
             prepare(
                 self.card, summing.magnitude_range, n_programs,
-                *matrix_arguments(part), np.int32(len(part)), extremes,
-                part.shape[1], rows, columns, warps=8,
+                *matrix_arguments(part), np.int32(len(part)), found, n_features, rows, columns,
+                warps=8,
             ).run()  # fmt: skip
 
-        values = self.put(values, on_arrival=measure)
-        largest, smallest = extremes.get().view(np.float64)
-        return Rows(values, float(largest), float(smallest), metric)
+        given, values = values, self.put(values, on_arrival=measure)
+        if is_sampled:
+            self._take(values, self.put(indices), found[2:].view(np.float64))
+        bits = found.get()
+        largest, smallest = bits[0], bits[1] ^ limbs.MAGNITUDE_BITS
+        extremes = np.array([largest, min(smallest, limbs.INFINITY_BITS)]).view(np.float64)
+        sample = bits[2:].view(np.float64).reshape(-1, n_features) if is_sampled else None
+        if isinstance(given, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES:
+            sample = given[indices]
+        return Rows(values, *extremes.tolist(), metric, sample)
+
+    @or_array_operations
+    def take(self, rows: Rows, indices: Array) -> Array:
+        taken = cupy.empty((len(indices), rows.values.shape[1]), np.float64)
+        if len(indices):
+            self._take(rows.values, cupy.ascontiguousarray(indices, np.int64), taken)
+        return taken
+
+    def _take(self, values: Array, indices: Array, out: Array) -> None:
+        verify(self, checks.check_take, values)
+        rows, columns = elementwise_tile(values.shape[1], 256)
+        prepare(
+            self.card, center_kernels.take_rows, ceil_div(len(indices), rows),
+            *matrix_arguments(values), indices, np.int32(len(indices)), out,
+            values.shape[1], rows, columns,
+        ).run()  # fmt: skip
+
+    # Distances
 
     def distance_chunks(self, rows: Rows, centers: Array) -> Iterator[tuple[slice, Array]]:
+        if self.has_failed:
+            yield from super().distance_chunks(rows, centers)
+            return
         for chunk in self._chunks(len(rows.values), len(centers)):
             part = replace(rows, values=rows.values[chunk])
             yield chunk, self.distance_matrix(part, centers, np.dtype(np.float64), as_roots=False)
 
+    @or_array_operations
     def distance_matrix(
         self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
     ) -> Array:
-        self.verify(rows.values, rows.metric, 2, None)
+        verify(self, checks.check_matrix, rows.values, rows.metric, dtype, as_roots)
         (n_rows, n_features), n_clusters = rows.values.shape, len(centers)
         matrix = cupy.empty((n_rows, n_clusters), dtype)
         n_programs = ceil_div(n_rows, MATRIX_ROWS) * ceil_div(n_clusters, MATRIX_CENTERS)
@@ -81,7 +160,9 @@ class TritonBackend(CupyBackend):
         ).run()  # fmt: skip
         return matrix
 
+    @or_array_operations
     def label_distances(self, rows: Rows, centers: Array, labels: Array) -> Array:
+        verify(self, checks.check_distances, rows.values, rows.metric)
         n_rows, n_features = rows.values.shape
         distances = cupy.empty(n_rows, np.float64)
         prepare(
@@ -91,9 +172,42 @@ class TritonBackend(CupyBackend):
         ).run()  # fmt: skip
         return distances
 
+    def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
+        if self.has_failed:
+            return super().cost(rows, weights, centers, labels)
+        return self.score(rows, weights, centers, labels).cost
+
+    @or_array_operations
+    def score(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Score:
+        verify(self, checks.check_cost, rows.values, rows.metric)
+        (n_rows, n_features), n_copies = rows.values.shape, _count_copies(len(centers))
+        found = self.zeros(limbs.ALL_LIMBS + n_copies * len(centers))
+        prepare(
+            self.card, summing.add_costs, ceil_div(n_rows, DISTANCE_ROWS),
+            *matrix_arguments(rows.values), np.int32(n_rows), *self.weight_arguments(weights),
+            centers, labels, found, np.int32(n_copies), np.int32(len(centers)),
+            n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
+        ).run()  # fmt: skip
+        found, *copy = self.all_to_host(found, *[centers] * (centers.nbytes <= MAX_SPARE_BYTES))
+        sizes = found[limbs.ALL_LIMBS :].reshape(n_copies, -1).sum(axis=0)
+        return Score(limbs.to_fraction(found[: limbs.ALL_LIMBS]), sizes, *copy)
+
+    @or_array_operations
+    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+        verify(self, checks.check_tally)
+        sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
+        prepare(
+            self.card, tallying.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
+            distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
+            seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
+        ).run()  # fmt: skip
+
+    # Assignment
+
+    @or_array_operations
     def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
+        verify(self, checks.check_stack, rows.values, rows.metric)
         n_problems, n_clusters, n_features = centers.shape
-        self.verify(rows.values, rows.metric, n_clusters, STACKED)
         n_rows = len(labels) // n_problems
         prepare(
             self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, STACKED_ROWS),
@@ -102,59 +216,97 @@ class TritonBackend(CupyBackend):
             n_features, rows.metric.p, STACKED_ROWS, STACKED_CENTERS, warps=8,
         ).run()  # fmt: skip
 
-    def _screen_once(self, rows: Rows, centers: Array) -> Array:
-        points = self.frame_of(centers, rows.metric)
-        return CudaAssigner(self, rows, len(centers), points).assign(rows, centers)
+    def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:
+        return ScreenedRows(self, rows.values, n_clusters, points, str(screen))
 
-    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        return CudaAssigner(self, rows, n_clusters, self.frame_of(rows.values, rows.metric))
+    @or_array_operations
+    def _assigner_in(self, rows: Rows, n_clusters: int, points: frame.Frame) -> Assigner:
+        return CudaAssigner(self, n_clusters, points)
 
+    def _check_assignment(self, job: "Job") -> None:
+        screen = self.screens_for(job.metric, job.matrix.shape[1], job.n_clusters)[0]
+        verify_screen(self, job.matrix, job.metric, job.n_clusters, screen)
+
+    # Sums and centers
+
+    @or_array_operations
+    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+        self.reducer.add_all(rows.values, weights, labels, sums)
+
+    @or_array_operations
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
-        (n_rows, n_features), (_, n_limbs, width) = rows.values.shape, sums.limbs.shape
-        tile_rows, columns = elementwise_tile(n_features + 1, 1024)
-        prepare(
-            self.card, summing.move_rows, ceil_div(n_rows, SCANNED_ROWS),
-            *matrix_arguments(rows.values), np.int32(n_rows), *self._weights(weights), labels,
-            sums.labels, sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
-            n_features, width, SCANNED_ROWS, min(tile_rows, 32), columns, warps=8,
-        ).run()  # fmt: skip
+        self.reducer.move(rows.values, weights, labels, sums)
 
+    @or_array_operations
     def means(
         self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
-    ) -> Update:
-        (n_clusters, n_features), (_, n_limbs, width) = centers.shape, sums.limbs.shape
-        means = cupy.empty(centers.shape, np.float64)
-        tile_rows, columns = elementwise_tile(max(n_features, 8), 256)
-        prepare(
-            self.card, summing.take_means, ceil_div(n_clusters, tile_rows),
-            sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
-            np.int32(n_clusters), centers, means, self.status.counters,
-            dtype == np.float32, int(as_directions), n_features, width, tile_rows, columns, warps=8,
-        ).run()  # fmt: skip
-        news = self.status.read()
-        shift = float(limbs.to_fraction(news[: limbs.ALL_LIMBS]))
-        return Update(means, shift, int(news[status.N_MOVED]), int(news[status.N_EMPTY]))
+    ) -> Any:
+        launch = self.reducer.means_launch(sums, centers, dtype, as_directions)
+        means, report = cupy.empty(centers.shape, np.float64), self.zeros(status.SIZE)
+        launch.run(stream := current_stream(), old=centers, new=means, status=report)
+        update = status.QueuedUpdate(means, report, self._status_download)
+        update.start_reading(stream)
+        return update
 
+    @or_array_operations
+    def extrapolate(
+        self,
+        points: Array,
+        earlier: Array,
+        share: float,
+        bound: float,
+        metric: Metric,
+        dtype: np.dtype[Any],
+    ) -> Array:
+        centers, key = cupy.empty(points.shape, np.float64), (points.shape, bound, metric, dtype)
+        if not (launch := self._extrapolations.get(key)):
+            (n_clusters, n_features), as_directions = points.shape, metric.is_cosine
+            verify(self, checks.check_extrapolation, None, n_features, as_directions)
+            rows, columns = elementwise_tile(max(n_features, 8), 256)
+            launch = self._extrapolations[key] = prepare(
+                self.card, center_kernels.extrapolate, ceil_div(n_clusters, rows),
+                points, earlier, np.float64(share), np.float64(bound), np.int32(n_clusters), centers,
+                np.int32(dtype == np.float32), int(as_directions), n_features, rows, columns,
+                warps=8,
+            )  # fmt: skip
+        launch.set_float("share", share)
+        launch.run(points=points, earlier=earlier, centers=centers)
+        return centers
+
+    @or_array_operations
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
-        total = cupy.zeros(limbs.ALL_LIMBS, np.int64)
+        verify(self, checks.check_total)
+        total = self.zeros(limbs.ALL_LIMBS)
         prepare(
             self.card, summing.add_up, ceil_div(len(values), SUMMED_ROWS),
-            values, *self._weights(weights), np.int32(len(values)), total, SUMMED_ROWS, warps=8,
+            values, *self.weight_arguments(weights), np.int32(len(values)), total, SUMMED_ROWS,
+            warps=8,
         ).run()  # fmt: skip
         return limbs.to_fraction(total.get())
 
-    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
-        sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
+    @or_array_operations
+    def count(self, labels: Array, n_clusters: int, weights: Array | None, rate: float) -> Array:
+        verify(self, checks.check_counts)
+        n_copies = _count_copies(n_clusters)
+        counts = self.zeros(n_copies * n_clusters)
         prepare(
-            self.card, tallying.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
-            distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
-            seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
+            self.card, summing.count_labels, ceil_div(len(labels), SUMMED_ROWS),
+            labels, *self.weight_arguments(weights), np.float64(rate), np.int32(len(labels)),
+            counts, np.int32(n_copies), np.int32(n_clusters), SUMMED_ROWS, warps=8,
         ).run()  # fmt: skip
+        return counts.reshape(n_copies, n_clusters)
 
     @cached_property
-    def _one(self) -> Array:
-        return cupy.ones(1, np.float64)
+    def _status_download(self) -> Download:
+        return Download((status.SIZE,), np.int64)
 
-    def _weights(self, weights: Array | None) -> tuple[Array, np.int32]:
-        """Return pointer and stride, so that one compiled kernel serves with and without."""
-        return (self._one, np.int32(0)) if weights is None else (weights, np.int32(1))
+
+def _count_copies(n_clusters: int) -> int:
+    return min(ceil_div(COUNTERS, n_clusters), MAX_COUNT_COPIES)
+
+
+@cache
+def _one(card: Card) -> Array:
+    one = cupy.ones(1, np.float64)
+    cupy.cuda.get_current_stream().synchronize()  # other streams will read it
+    return one

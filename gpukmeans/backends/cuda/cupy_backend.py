@@ -1,24 +1,36 @@
 """The plain backend on CuPy, with a cuBLAS screen. It serves where Triton is absent or unfit."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
 
 from gpukmeans.backends import frame
-from gpukmeans.backends.array.arithmetic import canonical_distance, directions, widen
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array.arithmetic import widen
+from gpukmeans.backends.array.backend import ArrayBackend, StatelessAssigner
+from gpukmeans.backends.cuda import known_answers as checks
 from gpukmeans.backends.cuda.card import Card
+from gpukmeans.backends.cuda.cublas import CublasAssigner
+from gpukmeans.backends.cuda.discovery import ADVICE, USE_CPU, faults, wait_for_stream
+from gpukmeans.backends.cuda.download import download_all
+from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.upload import upload
-from gpukmeans.backends.errors import DeviceMemoryError
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Rows
+from gpukmeans.backends.errors import DeviceMemoryError, KernelError
+from gpukmeans.backends.protocol import Array, Assigner, HostArray, Rows
+from gpukmeans.backends.sparse.matrix import SparseMatrix
 
-TF32_ERROR = 2.0**-8  # both factors cut to 11 bits, with room to spare
+if TYPE_CHECKING:
+    from gpukmeans.backends.selection import Job
+
+# Estimates, from peak rates: in float32, so many multiprocessors do the work of one CPU thread.
+MULTIPROCESSORS_PER_THREAD = 8
+# Array operations pass over the rows and the scores many times. That costs as much as so many more
+# clusters and columns would.
+OVERHEAD_CLUSTERS, OVERHEAD_FEATURES = 1400, 150
 
 
 class CupyBackend(ArrayBackend):
@@ -31,10 +43,33 @@ class CupyBackend(ArrayBackend):
     def __init__(self, card: Card) -> None:
         self.card = card
         self.device = f"cuda:{card.number}"
+        self.job: Job | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the tuned kernels have been given up on this card."""
+        return self.card in faults
+
+    def accept(self, job: "Job", checks_now: bool) -> None:
+        """Take on a job. Raise `KernelError` if the card cannot be trusted with it."""
+        try:
+            self._check_operations(job)
+        except KernelError as error:
+            before = f"{faults[self.card]}. Then " if self.has_failed else ""
+            raise KernelError(
+                f"On {self.card.name} {before}CuPy and cuBLAS failed: {error}. {ADVICE} {USE_CPU}"
+            ) from error
+
+    def speed_in_threads(self, job: "Job") -> float:
+        """Estimate how many CPU threads would do the job as fast."""
+        k, n_features = job.n_clusters, job.matrix.shape[1]
+        share = k / (k + OVERHEAD_CLUSTERS) * n_features / (n_features + OVERHEAD_FEATURES)
+        return float(share * self.card.n_multiprocessors / MULTIPROCESSORS_PER_THREAD)
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with cupy.cuda.Device(self.card.number):
+        with cupy.cuda.Device(self.card.number) as device:
+            device.use()  # gives a new thread the card's context, which a launch needs
             try:
                 yield
             except cupy.cuda.memory.OutOfMemoryError as error:
@@ -45,19 +80,21 @@ class CupyBackend(ArrayBackend):
                     "All give the same result."
                 ) from error
             # The caller may use the results on any stream, and may free the inputs.
-            cupy.cuda.get_current_stream().synchronize()
+            wait_for_stream()
 
     def free_bytes(self) -> int:
         with cupy.cuda.Device(self.card.number):
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
         return int(free)
 
-    def put(self, array: Array, on_arrival: Callable[[Array], None] = lambda part: None) -> Array:
+    def put(self, array: Array, on_arrival: Callable[[Array], None] | None = None) -> Array:
         """`on_arrival` is given each run of rows as soon as its transfer is queued."""
         if isinstance(array, np.ndarray):
-            return upload(array, on_arrival)
-        array = cupy.asarray(array)  # copies only from another card
-        on_arrival(array)
+            return upload(array, on_arrival or (lambda part: None))
+        if array.data.device_id != self.card.number:
+            array = cupy.asarray(array)
+        if on_arrival:
+            on_arrival(array)
         return array
 
     def fetch(self, read: Callable[[], Array]) -> Array:
@@ -67,55 +104,46 @@ class CupyBackend(ArrayBackend):
             stream.synchronize()
         return values
 
-    def frame_of(self, points: Array, metric: Metric = EUCLIDEAN) -> frame.Frame:
-        indices = cupy.asarray(frame.sample_indices(len(points)))
-        return frame.frame_of(self.to_host(widen(cupy, points[indices])), metric)
+    def all_to_host(self, *arrays: Array) -> list[HostArray]:
+        return download_all(arrays)
+
+    def frame_of(self, rows: Rows) -> frame.Frame:
+        sample = rows.sample
+        if sample is None:
+            sample = self.take(rows, self.put(frame.sample_indices(len(rows.values)))).get()
+        return frame.frame_of(widen(np, sample), rows.metric)
+
+    def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:
+        """Return what assigns with one screen, for its check."""
+        return CupyBackend._assigner_in(self, rows, n_clusters, points)
 
     def _screen_once(self, rows: Rows, centers: Array) -> Array:
-        """Screen in float32, a chunk at a time, and decide among the pairs that are left."""
-        if not rows.metric.has_means:
-            return self.try_every_center(rows, centers)
-        (n_rows, n_features), points = rows.values.shape, self.frame_of(centers, rows.metric)
-        offset = cupy.asarray(points.offset)
-        gamma = frame.gamma_of(n_features) + (TF32_ERROR if _may_use_tf32() else 0)
+        points = self.frame_of(replace(rows, values=centers, sample=None))
+        return self._assigner_in(rows, len(centers), points).assign(rows, centers)
 
-        def encode(values: Array) -> tuple[Array, Array, Array]:
-            values = directions(cupy, values) if rows.metric.is_cosine else values
-            moved = cupy.clip((values - offset) * points.scale, -frame.CLAMP, frame.CLAMP)
-            norms = (moved * moved).sum(axis=1)
-            margins = gamma * norms + points.floor**2
-            widths = cupy.where(norms < frame.CLAMP**2, 2 * margins, np.inf)
-            return moved.astype(np.float32), cupy.maximum(norms - margins, -1e36), widths
+    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        return self._assigner_in(rows, n_clusters, self.frame_of(rows))
 
-        center_copy, center_norms, center_widths = encode(centers)
-        doubled, center_norms = -2 * center_copy.T, center_norms.astype(np.float32)
-        labels = cupy.empty(n_rows, np.int32)
-        for chunk in self._chunks(n_rows, n_features + len(centers) // 8):
-            values = widen(cupy, rows.values[chunk])
-            copy, _, widths = encode(values)
-            scores = copy @ doubled
-            scores += center_norms
-            best = scores.argmin(axis=1)
-            limits = scores.min(axis=1) + (widths + center_widths[best])
-            is_candidate = scores <= limits[:, None]
-            labels[chunk] = self._decide(rows.metric, values, centers, is_candidate, best)
-        return labels
+    def _assigner_in(self, rows: Rows, n_clusters: int, points: frame.Frame) -> Assigner:
+        return CublasAssigner(self, points) if rows.metric.has_means else StatelessAssigner(self.try_every_center)
 
-    def _decide(
-        self, metric: Metric, values: Array, centers: Array, is_candidate: Array, labels: Array
-    ) -> Array:
-        open_rows = cupy.flatnonzero(is_candidate.sum(axis=1) > 1)
-        for chunk in self._chunks(len(open_rows), len(centers)):
-            some_rows = open_rows[chunk]
-            places, ids = cupy.nonzero(is_candidate[some_rows])
-            exact = cupy.full((len(some_rows), len(centers)), np.inf)
-            for pairs in self._chunks(len(ids), values.shape[1]):
-                place, center = places[pairs], ids[pairs]
-                exact[place, center] = canonical_distance(
-                    cupy, metric, values[some_rows[place]].T, centers[center].T
-                )
-            labels[some_rows] = exact.argmin(axis=1)
-        return labels
+    def _check_operations(self, job: "Job") -> None:
+        """Check those that every such job needs."""
+        values, metric = job.matrix, job.metric
+        with self.active():
+            if isinstance(values, SparseMatrix):
+                verify(self, checks.check_sparse, values, metric, 2)
+                return
+            verify(self, checks.check_range, values)
+            verify(self, checks.check_distances, values, metric)
+            if metric.p < np.inf and frame.can_screen(values.shape[1], job.n_clusters):
+                self._check_assignment(job)
+            if job.n_passes > 1 and metric.has_means:
+                verify(self, checks.check_moves, values)
+                verify(self, checks.check_means, None, values.shape[1], metric.is_cosine)
+
+    def _check_assignment(self, job: "Job") -> None:
+        verify(self, checks.check_assignment, job.matrix, job.metric, 15, None)
 
 
 @cache
@@ -123,7 +151,3 @@ def _side_stream(number: int) -> Any:
     """One for each card, since CuPy reuses memory only within a stream."""
     with cupy.cuda.Device(number):
         return cupy.cuda.Stream(non_blocking=True)
-
-
-def _may_use_tf32() -> bool:
-    return any(os.environ.get(name, "0") != "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE"))

@@ -1,27 +1,34 @@
 """Finding a usable GPU and the best kernels for it, or saying what is missing."""
 
 import os
+import sys
+import threading
 import warnings
+from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from gpukmeans.backends.cuda.card import Card
 from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.interrupts import deferred_interrupts
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 
 OLDEST_TRITON = (3, 6)
-OLDEST_TRITON_CAPABILITY = 80
+OLDEST_TRITON_CAPABILITY = 75
 NOT_INITIALIZED, DRIVER_TOO_OLD = 3, 35  # CUDA's error codes
 
 USE_CPU = "device='cpu' gives the same result."
+ADVICE = "Please report the output of `gpukmeans check`."
 AFTER_FORK = (
     "CUDA cannot be used in a process that was forked after CUDA had started. Start processes "
     f"with multiprocessing's 'spawn' or 'forkserver', or with joblib. {USE_CPU}"
 )
 
 _cuda_process: int | None = None  # the process in which we started CUDA
+_starting = threading.Lock()
+faults: dict[Card, str] = {}  # why the tuned kernels were given up
 
 
 def open_backend(number: int | None) -> "CupyBackend":
@@ -35,18 +42,44 @@ def open_backend(number: int | None) -> "CupyBackend":
             "CUDA_VISIBLE_DEVICES can hide some."
         )
     card = describe_card(number)
-    if why_not_triton(card) is None:
-        from gpukmeans.backends.cuda.backend import TritonBackend
+    with _starting:
+        backend_class = _backend_class(why_not_triton(card) is None)
+    return backend_class(card)
 
-        return TritonBackend(card)
-    from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 
-    return CupyBackend(card)
+@cache
+def _backend_class(with_triton: bool) -> type["CupyBackend"]:
+    with deferred_interrupts():
+        _load_nvrtc()
+        if with_triton:
+            from gpukmeans.backends.cuda.backend import TritonBackend
+
+            return TritonBackend
+        from gpukmeans.backends.cuda.cupy_backend import CupyBackend
+
+        return CupyBackend
+
+
+def _load_nvrtc() -> None:
+    """CuPy loads its compiler on first use, and crashes if two threads get there together."""
+    try:
+        import_cupy().cuda.nvrtc.getVersion()
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CuPy could not load its compiler, NVRTC ({error}). The extras cuda12 and cuda13 of "
+            f"gpukmeans install it. {USE_CPU}"
+        ) from error
+
+
+def wait_for_stream() -> None:
+    if not (stream := import_cupy().cuda.get_current_stream()).done:
+        stream.synchronize()
 
 
 def import_cupy() -> Any:
     try:
-        import cupy
+        with nullcontext() if "cupy" in sys.modules else deferred_interrupts():
+            import cupy
     except ImportError as error:
         raise DeviceError(
             f"The GPU needs CuPy, which could not be imported ({error}). Install gpukmeans with "
@@ -100,20 +133,29 @@ def describe_card(number: int) -> Card:
     )
 
 
-@cache
 def why_not_triton(card: Card) -> str | None:
+    return faults.get(card) or _why_triton_is_unfit(card)
+
+
+@cache
+def _why_triton_is_unfit(card: Card) -> str | None:
     if card.capability < OLDEST_TRITON_CAPABILITY:
-        return "Triton does not reach the tensor cores below compute capability 8.0"
+        return "the tuned kernels need compute capability 7.5"
     try:
-        import triton
+        with deferred_interrupts():
+            import triton
     except ImportError:
         return "Triton is not installed"
     if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST_TRITON:
         return f"Triton {triton.__version__} is older than 3.6"
 
-    from triton.backends.nvidia.compiler import get_ptxas
+    try:
+        with deferred_interrupts():
+            from triton.backends.nvidia.compiler import get_ptxas
 
-    assembler = int(get_ptxas(card.capability).version.split(".")[0])
+            assembler = int(get_ptxas(card.capability).version.split(".")[0])
+    except Exception:  # the first compilation will fail too, and say why
+        return None
     if assembler > import_cupy().cuda.runtime.driverGetVersion() // 1000:
         reason = (
             f"Triton {triton.__version__} builds for CUDA {assembler}, which this NVIDIA driver is "

@@ -4,51 +4,83 @@ Arrays and NumPy scalars are run-time arguments, of exactly their own width. Pyt
 `bool` and `float` are compiled in as constants.
 """
 
+import struct
 import threading
-from dataclasses import dataclass
-from typing import Any
+from array import array
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 import triton
+from cupy.cuda import driver
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gpukmeans.backends.cuda.card import Card
-from gpukmeans.backends.errors import DeviceError
+from gpukmeans.backends.cuda.layout import ALIGNMENT, is_dense
+from gpukmeans.backends.errors import KernelError
+from gpukmeans.backends.interrupts import deferred_interrupts
 from gpukmeans.backends.protocol import Array
 
 WARP = 32
-ALIGNMENT = 16
 STATIC_SHARED_BYTES = 48 << 10  # a kernel has to ask for more
+N_SCRATCH_POINTERS = 2  # Triton adds them to every kernel, and none of ours uses them
 _TRITON_KINDS = {"f": "fp", "i": "i", "u": "u", "b": "u"}
-# Triton adds two pointers to scratch memory, which none of our kernels uses.
-_NO_SCRATCH = (np.uint64(0), np.uint64(0))
+
+
+class Aligned(NamedTuple):
+    """An array that starts on a multiple of ALIGNMENT, so that a kernel can use wider loads."""
+
+    array: Array
+
+
+class Compiled(NamedTuple):
+    function: Any
+    n_threads: int
+    shared_bytes: int
+    slots: dict[str, int]  # of the run-time arguments
+
 
 _compiling = threading.Lock()
-_loaded: dict[tuple[Any, ...], tuple[Any, int]] = {}
+_loaded: dict[tuple[Any, ...], Compiled] = {}
 
 
-@dataclass(frozen=True)
 class Launch:
-    """A kernel with its arguments, which costs little to run again."""
+    """A kernel with its packed arguments, which costs little to run again.
 
-    function: Any
-    n_programs: int
-    n_threads: int
-    arguments: tuple[Any, ...]
-    shared_bytes: int
+    It holds addresses only. An array must live until the launch is queued, and no longer, since
+    CuPy reuses memory in the order of the stream.
+    """
 
-    def run(self) -> None:
-        self.function(
-            (self.n_programs,), (self.n_threads,), self.arguments, shared_mem=self.shared_bytes
-        )
+    def __init__(self, compiled: Compiled, n_programs: int, words: list[int]) -> None:
+        self.slots, self.words = compiled.slots, array("Q", words + [0] * N_SCRATCH_POINTERS)
+        start, count = self.words.buffer_info()
+        self.pointers = array("Q", range(start, start + 8 * count, 8))
+        sizes = n_programs, 1, 1, compiled.n_threads, 1, 1, compiled.shared_bytes
+        self.head = compiled.function.ptr, *sizes
+        self.address = self.pointers.buffer_info()[0]
+
+    def run(self, stream: int | None = None, **arrays: Array) -> None:
+        """Queue it, with the given arrays in the place of earlier ones of the same kind."""
+        for name in arrays:
+            self.words[self.slots[name]] = arrays[name].data.ptr
+        stream = current_stream() if stream is None else stream
+        # CuPy's own call packs every argument again, which takes longer than many kernels run.
+        driver.launchKernel(*self.head, stream, self.address, 0)
+
+    def set_float(self, name: str, value: float) -> None:
+        struct.pack_into("d", self.words, 8 * self.slots[name], value)
 
 
-def matrix_arguments(values: Array) -> tuple[Any, ...]:
-    """Return pointer and strides. Those of a dense matrix are constants, for wider loads."""
-    if values.flags.c_contiguous:
-        return values, values.shape[1], 1
+def current_stream() -> int:
+    stream: int = cupy.cuda.get_current_stream().ptr
+    return stream
+
+
+def matrix_arguments(values: Array, wide_loads: bool = True) -> tuple[Any, ...]:
+    """Return pointer and strides. Those of a dense matrix are constants."""
+    if is_dense(values):
+        return Aligned(values) if wide_loads else values, values.shape[1], 1
     return values, *(np.int64(stride // values.itemsize) for stride in values.strides)
 
 
@@ -56,27 +88,27 @@ def prepare(
     card: Card, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4, stages: int = 1
 ) -> Launch:
     """Bind a kernel to its arguments, compiling it for them if need be."""
-    kinds = tuple(map(_kind_of, arguments))
-    key = (card, kernel.fn, kinds, warps, stages)
+    kinds: list[Any] = []  # a constant itself, or else (dtype, is a pointer, is aligned)
+    words = []
+    for argument in arguments:
+        if isinstance(argument, np.generic):
+            kinds.append((argument.dtype, False, False))
+            words.append(int.from_bytes(argument.tobytes(), "little"))
+        elif isinstance(argument, int | float):
+            kinds.append(argument)
+        else:
+            given = argument.array if isinstance(argument, Aligned) else argument
+            kinds.append((given.dtype, True, given is not argument))
+            words.append(given.data.ptr)
+    key = (card, kernel.fn, warps, stages, *kinds)
     if key not in _loaded:
         with _compiling:
             if key not in _loaded:
                 _loaded[key] = _load(card, kernel, kinds, warps, stages)
-    function, shared_bytes = _loaded[key]
-    passed = [value for value, kind in zip(arguments, kinds, strict=True) if type(kind) is tuple]
-    return Launch(function, n_programs, WARP * warps, (*passed, *_NO_SCRATCH), shared_bytes)
+    return Launch(_loaded[key], n_programs, words)
 
 
-def _kind_of(argument: Any) -> Any:
-    """Return a constant itself, or else (dtype, is a pointer, is aligned)."""
-    if isinstance(argument, np.generic):
-        return argument.dtype, False, False
-    if isinstance(argument, int | float):
-        return argument
-    return argument.dtype, True, argument.data.ptr % ALIGNMENT == 0
-
-
-def _load(card: Card, kernel: Any, kinds: tuple[Any, ...], warps: int, stages: int) -> Any:
+def _load(card: Card, kernel: Any, kinds: list[Any], warps: int, stages: int) -> Compiled:
     signature, constants, hints = {}, {}, {}
     for index, (name, kind) in enumerate(zip(kernel.arg_names, kinds, strict=True)):
         if type(kind) is not tuple:
@@ -87,23 +119,36 @@ def _load(card: Card, kernel: Any, kinds: tuple[Any, ...], warps: int, stages: i
         if is_aligned:
             hints[(index,)] = [["tt.divisibility", ALIGNMENT]]
 
-    compiled = triton.compile(
-        ASTSource(kernel, signature, constants, hints),
-        target=GPUTarget("cuda", card.capability, WARP),
-        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False},
-    )
+    try:
+        with deferred_interrupts():
+            compiled = triton.compile(
+                ASTSource(kernel, signature, constants, hints),
+                target=GPUTarget("cuda", card.capability, WARP),
+                options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False},
+            )
+        function = _loaded_function(card, compiled)
+    except Exception as error:  # a compiler, its cache and a driver can fail in any way
+        raise KernelError(
+            f"Triton {triton.__version__} could not build {kernel.__name__} "
+            f"({type(error).__name__}: {str(error).strip()[-300:]})"
+        ) from error
+    names = [name for name in signature if name not in constants]
+    slots = {name: slot for slot, name in enumerate(names)}
+    return Compiled(function, WARP * warps, compiled.metadata.shared, slots)
+
+
+def _loaded_function(card: Card, compiled: Any) -> Any:
     needs = compiled.metadata
     if needs.shared > card.shared_bytes or needs.global_scratch_size or needs.profile_scratch_size:
-        raise DeviceError(
-            f"Triton {triton.__version__} compiled {needs.name} to need {needs.shared} bytes of "
-            f"shared memory and {needs.global_scratch_size} of scratch; {card.name} offers "
-            f"{card.shared_bytes} and none. Please report this; device='cpu' gives the same result."
+        raise MemoryError(
+            f"it needs {needs.shared} bytes of shared memory and {needs.global_scratch_size} of "
+            f"scratch, and there are {card.shared_bytes} and none"
         )
     module = cupy.RawModule(path=compiled.metadata_group[f"{needs.name}.cubin"])
     function = module.get_function(needs.name)
     if needs.shared > STATIC_SHARED_BYTES:
         function.max_dynamic_shared_size_bytes = needs.shared
-    return function, needs.shared
+    return function.kernel
 
 
 def _triton_name(dtype: np.dtype[Any]) -> str:

@@ -10,11 +10,12 @@ from gpukmeans.backends.chunks import round_up
 from gpukmeans.backends.cuda.card import Card
 
 DIRECT, POWERS, BYTES, HALF, SINGLE = "direct", "powers", "int8", "float16", "float32"
-STACKED = "stacked"  # many problems at once, with no screen
 
 MOST_DIRECT_FEATURES = 12
 # Bytes double the speed of the products but not of the rest, and leave more rows open.
 FEWEST_BYTE_FEATURES, MOST_BYTE_FEATURES, FEWEST_BYTE_CLUSTERS = 256, 1 << 14, 1024
+MIN_TENSOR_CORE_CAPABILITY = 80  # Triton does not use those of older cards
+NARROW_CENTERS = 64  # the tile for so few
 LARGE_SHARED_BYTES = 160 << 10
 
 
@@ -55,10 +56,12 @@ def kind_of(card: Card) -> str:
     return "large" if card.shared_bytes >= LARGE_SHARED_BYTES else "small"
 
 
-def screens_for(n_features: int, n_clusters: int) -> tuple[str, ...]:
+def screens_for(card: Card, n_features: int, n_clusters: int) -> tuple[str, ...]:
     """Return the screens to try, fastest first. Each later one leaves fewer rows open."""
     if n_features <= MOST_DIRECT_FEATURES:
         return (DIRECT,)
+    if card.capability < MIN_TENSOR_CORE_CAPABILITY:
+        return (SINGLE,)
     suits_bytes = FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
     return (BYTES, HALF, SINGLE)[0 if suits_bytes and n_clusters >= FEWEST_BYTE_CLUSTERS else 1 :]
 
@@ -70,7 +73,7 @@ def power_of_two(count: int) -> int:
 
 def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tuple[Tile, int]:
     """Return the tile, and the number of columns to which the screening copy is padded."""
-    if screen in (DIRECT, POWERS, SINGLE, STACKED):
+    if screen in (DIRECT, POWERS, SINGLE):
         return SINGLE_TILE, round_up(n_features, SINGLE_TILE.depth)
     whole = power_of_two(n_features)
     tile = TILES[screen, True, kind_of(card)]
@@ -78,8 +81,8 @@ def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tu
         tile = tile._replace(depth=whole)
     else:
         tile = TILES[screen, False, kind_of(card)]
-    if n_clusters <= 64:
-        tile = tile._replace(centers=64)
+    if n_clusters <= NARROW_CENTERS:
+        tile = tile._replace(centers=NARROW_CENTERS)
     return tile, round_up(n_features, tile.depth)
 
 

@@ -9,8 +9,12 @@ import triton
 import triton.language as tl
 
 from gpukmeans.backends.chunks import ceil_div
+from gpukmeans.backends.cuda.fallback import give_up_kernels
+from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels.distance import LANES, fold
+from gpukmeans.backends.cuda.known_answers import check_sparse
 from gpukmeans.backends.cuda.launcher import prepare
+from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import SparseRows
@@ -25,14 +29,24 @@ class TritonSparseBackend(SparseBackend):
         # In Fortran order, the centers that meet an entry are neighbors in memory.
         return super().distance_chunks(rows, cupy.ascontiguousarray(centers.T).T)
 
-    def _distances(
+    def _distances(self, *arguments: Any) -> Array:  # type: ignore[override]
+        error = None
+        if not self.dense.has_failed:
+            try:
+                return self._launch(*arguments)
+            except KernelError as caught:
+                error = caught
+        give_up_kernels(self.dense, error)
+        return super()._distances(*arguments)
+
+    def _launch(
         self, rows: SparseRows, chunk: slice, centers: Array, norms: Array, ids: Array
     ) -> Array:
         (starts, columns, values), n_ids = rows.entries, ids.shape[1]
         out = cupy.empty((chunk.stop - chunk.start, n_ids), np.float64)
         tile_centers = min(1 << (n_ids - 1).bit_length(), MOST_TILE_CENTERS)
         tile_rows = TILE // tile_centers
-        self.dense.verify(rows.values, rows.metric, tile_centers, None)
+        verify(self.dense, check_sparse, rows.values, rows.metric, tile_centers)
         prepare(
             self.dense.card, sparse_distances,
             ceil_div(len(out), tile_rows) * ceil_div(n_ids, tile_centers),

@@ -3,12 +3,12 @@
 import triton
 import triton.language as tl
 
-from gpukmeans.backends.cuda import status
 from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical
 from gpukmeans.backends.cuda.kernels.encoding import FASTEST, N_ACTIVE, N_OPEN
 from gpukmeans.backends.cuda.kernels.screens import HIT_BITS
 
-N_SCORED, N_STEPS = tl.constexpr(status.N_SCORED), tl.constexpr(status.N_STEPS)
+# Elements of `counters`: the rows that went through a screen, and the steps of the exact decision
+N_SCORED, N_STEPS = tl.constexpr(0), tl.constexpr(1)
 HIT_MASK = tl.constexpr((1 << HIT_BITS.value) - 1)
 NO_CENTER = tl.constexpr(2**31 - 1)
 
@@ -65,7 +65,7 @@ def decide_candidates(
     candidates: tl.tensor,  # see `screen_dots`
     counts: tl.tensor,  # INOUT
     labels: tl.tensor,  # OUT
-    counters: tl.tensor,  # INOUT: see `status.py`
+    counters: tl.tensor,  # INOUT
     D: tl.constexpr,
     P: tl.constexpr,
     CENTERS: tl.constexpr,
@@ -110,7 +110,7 @@ def decide_among_all(
     open_rows: tl.tensor,
     counts: tl.tensor,  # INOUT
     labels: tl.tensor,  # OUT
-    counters: tl.tensor,  # INOUT: see `status.py`
+    counters: tl.tensor,  # INOUT
     D: tl.constexpr,
     P: tl.constexpr,
     ROWS: tl.constexpr,
