@@ -342,3 +342,24 @@ def test_unsupported_calls():
     blocks = pytest.importorskip("dask.array").ones((4, 3)).map_blocks(sparse.csr_array, meta=GOOD)
     with pytest.raises(ValueError, match="Dask needs dense rows"):
         KMeans(2).fit(blocks)
+
+
+def with_stored_zeros(X, form):
+    if form == "bsr":
+        return sparse.csr_array(X).tobsr(blocksize=(4, 8))
+    rows, columns = np.indices(X.shape).reshape(2, -1)
+    if form == "cancelling":
+        values = np.concatenate([X.ravel(), (X == 0).ravel(), -1.0 * (X == 0).ravel()])
+        return sparse.coo_array((values, (np.tile(rows, 3), np.tile(columns, 3))))
+    return sparse.coo_array((X.ravel(), (rows, columns))).asformat(form)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr", "cancelling"])
+def test_stored_zeros_change_nothing(form, monkeypatch):
+    X = thinned(400, 24, dtype=np.float64)
+    lean, padded = sparse.csr_array(X), with_stored_zeros(X, form)
+    # So that one more column of work would make it a large problem
+    monkeypatch.setattr(effort, "MOST_SMALL_WORK", 400 * 6 * (working_columns(as_sparse(lean)) + 8))
+    before = padded.data.copy()
+    assert_same_fit(*(KMeans(6, random_state=0).fit(rows) for rows in (padded, lean)))
+    assert_array_equal(padded.data, before)

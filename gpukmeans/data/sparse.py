@@ -1,8 +1,10 @@
-"""Sparse matrices, SciPy's or CuPy's, as checked CSR arrays. The caller's are never written to."""
+"""Sparse matrices of SciPy, CuPy or pandas, as checked CSR arrays. The caller's never change."""
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas, is_pandas_dataframe
 from scipy import sparse
 
 from gpukmeans.backends.sparse.matrix import SparseMatrix
@@ -12,11 +14,28 @@ COMPRESSED = {"csr": sparse.csr_array, "csc": sparse.csc_array, "bsr": sparse.bs
 
 
 def is_sparse(X: Any) -> bool:
-    return bool(sparse.issparse(X)) or tensors.is_cupy_sparse(X)
+    return bool(sparse.issparse(X)) or tensors.is_cupy_sparse(X) or is_sparse_frame(X)
+
+
+def is_sparse_frame(X: Any) -> bool:
+    """Whether every column is of pandas' sparse numbers, with 0 as the value that is left out."""
+    return has_only_sparse_columns(X) and all(
+        dtype.kind in "biuf"
+        and isinstance(dtype.fill_value, Number | np.bool_)
+        and not dtype.fill_value
+        for dtype in X.dtypes
+    )
+
+
+def has_only_sparse_columns(X: Any) -> bool:
+    pandas = get_pandas()
+    dtypes = list(X.dtypes) if is_pandas_dataframe(X) else []
+    return bool(dtypes) and all(isinstance(dtype, pandas.SparseDtype) for dtype in dtypes)
 
 
 def as_sparse(X: Any) -> SparseMatrix:
-    """A float CSR matrix of SciPy's with sorted, distinct columns is not copied."""
+    """A float CSR matrix of SciPy's with sorted, distinct columns and no zeros is not copied."""
+    X = _from_frame(X) if is_sparse_frame(X) else X
     device, X = X.data.device if tensors.is_cupy_sparse(X) else None, tensors.to_host(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"Sparse X must be 2D, with rows and columns; got shape {X.shape}.")
@@ -28,7 +47,11 @@ def as_sparse(X: Any) -> SparseMatrix:
         csr.sum_duplicates()
     values = np.ascontiguousarray(csr.data, np.float32 if X.dtype == np.float32 else np.float64)
     arrays = values, np.ascontiguousarray(csr.indices), csr.indptr
-    return SparseMatrix(sparse.csr_array(arrays, shape=X.shape), device)
+    csr = sparse.csr_array(arrays, shape=X.shape)
+    if not values.all():  # the count of entries decides how a fit is seeded and refined
+        csr = csr.copy()
+        csr.eliminate_zeros()
+    return SparseMatrix(csr, device)
 
 
 def first_beyond(matrix: SparseMatrix, limit: float) -> tuple[int, int, float]:
@@ -44,6 +67,15 @@ def refuse_with_sparse(matrix: Any, unsupported: dict[str, bool]) -> None:
     for name, is_wanted in unsupported.items():
         if is_wanted and isinstance(matrix, SparseMatrix):
             raise ValueError(f"{name} needs dense rows, but X is sparse.")
+
+
+def _from_frame(X: Any) -> Any:
+    """pandas would make objects of booleans beside numbers, and SciPy has no float16."""
+    subtypes = {dtype.subtype for dtype in X.dtypes}
+    wanted = np.dtype(np.float32 if np.result_type(*subtypes) == np.float32 else np.float64)
+    if subtypes != {wanted}:
+        X = X.astype(get_pandas().SparseDtype(wanted, 0))
+    return X.sparse.to_coo()
 
 
 def _checked(X: Any) -> Any:

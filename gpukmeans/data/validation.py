@@ -17,7 +17,13 @@ from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.data import tensors
 from gpukmeans.data.sources import Sliceable, is_sliceable
-from gpukmeans.data.sparse import as_sparse, first_beyond, is_sparse
+from gpukmeans.data.sparse import (
+    as_sparse,
+    first_beyond,
+    has_only_sparse_columns,
+    is_sparse,
+    is_sparse_frame,
+)
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
@@ -157,6 +163,10 @@ def _is_readable(X: Any) -> bool:
 
 def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
     data = tensors.to_host(data)
+    if is_sparse_frame(data):
+        raise TypeError(f"{name} is sparse, but must be dense here. Use {name}.sparse.to_dense().")
+    if has_only_sparse_columns(data):  # what they leave out is not 0
+        data = data.sparse.to_dense()
     if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
         data = np.ma.array(data)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):

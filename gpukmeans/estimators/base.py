@@ -107,6 +107,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             # It was fitted on a GPU, and loaded where that one is absent.
             return Query(X, job, centers, "auto", self.n_threads)
 
+    @staticmethod
+    def _check_names(X: Any) -> None:
+        """A fit stores the columns' names at its end, but must refuse them before its work."""
+        if type(X) is not np.ndarray:
+            validate_data(BaseEstimator(), X, skip_check_array=True)
+
     def _check_columns(self, X: Any, reset: bool) -> None:
         """scikit-learn takes longer to look for names in a plain array than a small job takes."""
         is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")

@@ -167,6 +167,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
                 "A checkpoint cannot tell one callable init from another; pass an array."
             )
         matrix = as_sparse_or_source(X)
+        self._check_names(X)
         refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
         return Job(
             matrix,

@@ -127,6 +127,7 @@ class MiniBatchKMeans(CenterModel):
         """Cluster X by batches drawn by weight. If this raises, an earlier fit is untouched."""
         self._validate_params()
         matrix = as_sparse_or_source(X)
+        self._check_names(X)
         n_rows = len(matrix)
         size = min(int(self.batch_size), max(n_rows, 1))
         max_steps = int(self.max_iter) * n_rows // size
@@ -153,7 +154,9 @@ class MiniBatchKMeans(CenterModel):
         matrix = as_sparse(X) if is_sparse(X) else as_matrix(X)
         is_first = not self.__sklearn_is_fitted__()
         job = Job(matrix, int(self.n_clusters), n_passes=2, whole_for="partial_fit")
-        if not is_first:
+        if is_first:
+            self._check_names(X)
+        else:
             self._check_columns(X, reset=False)
             job = replace(job, n_clusters=min(job.n_clusters, len(matrix)))
         random_state = check_random_state(getattr(self, "_random_state", self.random_state))
