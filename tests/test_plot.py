@@ -278,3 +278,25 @@ def test_wide_sparse_rows_are_drawn_from_their_own_columns(metric, ax):
     plot.profiles(model, X, ax=ax)
     assert set(texts(ax.get_yticklabels())) == {f"column {place}" for place in places}
     assert ax.get_title("left") == "Profiles (13 of 30,000 columns)"
+
+
+def test_a_sample_shows_a_rare_cluster_and_gives_it_its_true_weight():
+    X = np.random.default_rng(0).normal(size=(2000, 3)) * [3, 2, 0]
+    X[:4, 2] = 50
+    model = KMeans(2, init=X[[9, 0]]).fit(X)
+    drawn = {
+        draw.__name__: draw(model, X, ax=Figure().add_subplot(), sample_size=100)
+        for draw in (plot.clusters, plot.silhouettes, plot.profiles)
+    }
+    assert np.bincount(take_sample(model, X, 100).labels).tolist() == [96, 4]
+    share = int(re.search(r"(\d+)%", drawn["clusters"].get_xlabel())[1]) / 100
+    assert share == pytest.approx(PCA(1).fit(X).explained_variance_ratio_[0], abs=0.1)
+    mean = float(texts(drawn["silhouettes"].texts)[0].split()[1])
+    assert mean == pytest.approx(metrics.silhouette_score(X, model.labels_), abs=0.02)
+    assert drawn["profiles"].images[0].get_array().max() == pytest.approx(scale(X)[0, 2])
+
+
+def test_a_sparse_frame_is_drawn_with_its_names(ax):
+    X = pd.DataFrame({"a": [0, 0, 5.0, 6], "b": [1, 2, 0, 0.0]}).astype(pd.SparseDtype(float, 0))
+    plot.clusters(KMeans(2, random_state=0).fit(X), X, ax=ax)
+    assert ax.get_xlabel() == "a" and len(ax.collections[0].get_offsets()) == 4

@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.datasets import load_wine, make_blobs
 from sklearn.preprocessing import scale
 
 from gpukmeans import KMeans, select_k, silhouette_samples, silhouette_score
+from gpukmeans.algorithms.stratified import StratifiedSampler
 from gpukmeans.backends.array.backend import ArrayBackend
 from tests.checks import assert_same_fit, blobs, column, plainly
 from tests.test_cpu import peak_bytes
@@ -111,3 +114,58 @@ def test_select_k_says_that_it_sampled(engine):
 def test_bad_ks(ks, message):
     with pytest.raises(ValueError, match=message):
         select_k(column(1, 2, 3, 4), ks)
+
+
+def with_one_far_row():
+    return np.vstack([np.random.default_rng(0).normal(size=(3000, 2)), [1e4, 1e4]])
+
+
+def test_select_k_sees_a_cluster_of_one_row():
+    found = select_k(with_one_far_row(), [2, 3], sample_size=200, random_state=0)
+    assert (found.best_k, found.silhouette_rows) == (2, 200)
+    for k, estimate in zip([2, 3], found.table["silhouette"], strict=True):
+        exact = silhouette_score(with_one_far_row(), found.models[k].labels_)
+        assert estimate == pytest.approx(exact, abs=0.05 if k == 3 else 1e-4)
+
+
+def rare_clusters(rng):
+    """Without the rare ones, the common ones would look well apart."""
+    labels = np.repeat([0, 1, 2, 3, 4], [700, 500, 3, 2, 1])
+    return rng.normal(size=(1206, 2)) + np.array([[0], [50], [4], [54], [900]])[labels], labels
+
+
+@pytest.mark.parametrize("weighting", ["none", "heavy tail", "mostly zero", "a heavy cluster"])
+def test_a_sampled_score_is_near_the_exact_one(weighting):
+    X, labels = rare_clusters(rng := np.random.default_rng(0))
+    weights = {
+        "none": None,
+        "heavy tail": rng.pareto(0.7, len(X)),
+        "mostly zero": (np.arange(len(X)) % 10 == 0) | (labels > 1),
+        "a heavy cluster": np.where(labels == 4, 1000, 1),
+    }[weighting]
+    exact = silhouette_score(X, labels, sample_weight=weights)
+    for seed in range(5):
+        options = {"sample_size": 150, "random_state": seed, "sample_weight": weights}
+        assert silhouette_score(X, labels, **options) == pytest.approx(exact, abs=0.05)
+
+
+@given(st.integers(0, 999), st.integers(1, 30), st.integers(1, 120), st.booleans())
+def test_a_sample_holds_every_cluster_with_its_weight(seed, n_clusters, size, is_weighted):
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(200) ** 4 * n_clusters).astype(int)
+    weights = np.ones(200)
+    if is_weighted:
+        weights[1:] = rng.integers(3, size=199) * 10 ** rng.uniform(-9, 9, 199)
+    sampler = StratifiedSampler(rng.permutation(200), weights if is_weighted else None)
+    rows, found, _ = sampler.sample(labels, size)
+    sizes, taken = np.bincount(labels, weights > 0), np.bincount(labels[rows], minlength=30)
+    assert (np.diff(rows) > 0).all() and (weights[rows] > 0).all()
+    assert (taken[: len(sizes)] >= np.minimum(sizes, 2)).all()
+    assert len(rows) == max(min(size, sizes.sum()), np.minimum(sizes, 2).sum())
+    assert_allclose(np.bincount(labels[rows], found, 30), np.bincount(labels, weights, 30))
+
+
+def test_a_row_that_outweighs_its_cluster():
+    X, labels = column(0, 1, 10, 11, dtype=np.float64), [0, 0, 1, 1]
+    found = silhouette_score(X, labels, sample_weight=[1e20, 1, 1, 1])
+    assert found == pytest.approx(1 - 1 / 10.5)

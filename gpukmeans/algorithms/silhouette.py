@@ -54,6 +54,9 @@ def silhouettes(
         backend.for_each(add_tile, [(blocks[i], blocks[diagonal - i]) for i in firsts])
 
     rest = np.repeat(totals, np.diff(ends, prepend=0)) - weights
+    for row in np.flatnonzero(rest < weights * 2.0**-20):  # there the subtraction loses its digits
+        start, stop = np.searchsorted(labels, [labels[row], labels[row] + 1])
+        rest[row] = math.fsum([*weights[start:stop].tolist(), -weights[row]])
     with np.errstate(divide="ignore", invalid="ignore"):
         own, other = backend.to_host(tally.own) / rest, backend.to_host(tally.other)
         found = (other - own) / np.maximum(own, other)

@@ -14,7 +14,7 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data.sparse import refuse_with_sparse
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.loading import loaded
-from gpukmeans.estimators.silhouette import mean_silhouette, sample_rows
+from gpukmeans.estimators.silhouette import checked_sample_size, mean_silhouette, sampler_for
 
 COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
 
@@ -26,7 +26,7 @@ class KSelection:
     best_k: int  # of the highest silhouette; the smallest on a tie
     models: dict[int, KMeans]
     table: dict[str, HostArray]  # by column, ready for pandas.DataFrame or polars.DataFrame
-    silhouette_rows: int
+    silhouette_rows: int  # the most for any k
     n_rows: int
 
     @property
@@ -59,7 +59,7 @@ def select_k(
     """Fit `KMeans(k, **parameters)` for each k, on rows that are checked and loaded once.
 
     The best k has the highest mean silhouette, under the models' metric. With more rows than
-    `sample_size`, all silhouettes come from the same random sample; None uses every row.
+    `sample_size`, it is estimated from a weighted sample of each cluster; None uses every row.
     """
     if isinstance(ks, Integral):
         raise ValueError(f"ks must list the values to try, such as range(2, {ks} + 1); got {ks}.")
@@ -72,22 +72,24 @@ def select_k(
     job = replace(largest._job(X, n_fits=len(counts)), whole_for="select_k")
     refuse_with_sparse(job.matrix, {"select_k": True})
     n_rows = job.matrix.shape[0]
-    sample = sample_rows(n_rows, sample_size, largest.random_state)
+    size = checked_sample_size(sample_size, n_rows)
 
-    models, lines = {}, []
+    models, lines, n_sampled = {}, [], 0
     with loaded(job, sample_weight, largest.device, largest.n_threads) as source:
-        data = source.data
+        data, sample_of = source.data, sampler_for(source, size, largest.random_state)
         for k in counts:
             model = models[k] = clone(largest).set_params(n_clusters=k)
             data.n_clusters = k
             model._fit_loaded(X, source)
-            silhouette = mean_silhouette(source, data.backend.to_host(data.labels()), sample)
+            sample = sample_of(labels := data.backend.to_host(data.labels()))
+            silhouette = mean_silhouette(source, labels, sample)
+            n_sampled = max(n_sampled, len(sample.rows))
             lines.append((k, model.inertia_, silhouette, *separation_scores(data)))
 
     table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
     if np.isnan(table["silhouette"]).all():
         raise ValueError(
-            f"No k of {counts} has a silhouette, which takes from 2 to {len(sample) - 1} distinct "
-            f"clusters among {len(sample)} rows."
+            f"No k of {counts} has a silhouette, which takes from 2 to {n_rows - 1} distinct "
+            f"clusters among {n_rows} rows."
         )
-    return KSelection(counts[np.nanargmax(table["silhouette"])], models, table, len(sample), n_rows)
+    return KSelection(counts[np.nanargmax(table["silhouette"])], models, table, n_sampled, n_rows)

@@ -1,6 +1,8 @@
 """The silhouette, with scikit-learn's signatures."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite, check_random_state, check_scalar, column_or_1d
 
 from gpukmeans.algorithms.silhouette import silhouettes
+from gpukmeans.algorithms.stratified import StratifiedSampler, WeightedSample
 from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
@@ -36,7 +39,7 @@ def silhouette_samples(
         matrix, len(matrix), metric=as_metric(metric, p, ALL_METRICS), whole_for="The silhouette"
     )
     with loaded(job, sample_weight, device) as source:
-        found = _checked(source, _as_labels(labels, len(matrix)), np.arange(len(matrix)))
+        found = _checked(source, _as_codes(labels, len(matrix)), _all_rows(source))
         return tensors.like(X, found.astype(output_dtype(matrix)))
 
 
@@ -51,44 +54,60 @@ def silhouette_score(
     sample_weight: Any = None,
     device: str = "auto",
 ) -> float:
-    """Return the mean of `silhouette_samples`: of all rows, or among `sample_size` random ones."""
+    """Return the mean of `silhouette_samples`, or its estimate from `sample_size` random rows.
+
+    The sample holds at least two rows of each cluster that has them, and is weighted to make up for
+    that. Where scikit-learn's sample has enough of each, the result is the same as there.
+    """
     matrix = as_matrix(X)
-    sample = sample_rows(len(matrix), sample_size, random_state)
+    n_rows = len(matrix)
+    size = checked_sample_size(sample_size, n_rows)
     job = Job(
         matrix,
-        max(len(sample) ** 2 // len(matrix), 1),
+        max(size**2 // n_rows, 1),
         metric=as_metric(metric, p, ALL_METRICS),
         whole_for="The silhouette",
     )
     with loaded(job, sample_weight, device) as source:
-        return _mean(source, _checked(source, _as_labels(labels, len(matrix)), sample), sample)
+        codes = _as_codes(labels, n_rows)
+        sample = sampler_for(source, size, random_state)(codes)
+        if sample.is_simple:
+            sample = WeightedSample(sample.rows, np.ones(size))
+        return _mean(_checked(source, codes, sample), sample)
 
 
-def sample_rows(n_rows: int, sample_size: int | None, random_state: Any) -> HostArray:
-    if (
-        sample_size is None
-        or check_scalar(sample_size, "sample_size", Integral, min_val=1) >= n_rows
-    ):
-        return np.arange(n_rows)
-    return np.sort(check_random_state(random_state).permutation(n_rows)[:sample_size])
+def checked_sample_size(sample_size: int | None, n_rows: int) -> int:
+    if sample_size is None:
+        return n_rows
+    return min(int(check_scalar(sample_size, "sample_size", Integral, min_val=1)), n_rows)
 
 
-def mean_silhouette(source: Loaded, labels: HostArray, sample: HostArray) -> float:
-    """Return NaN where the sample's clusters are too few or too many."""
+def sampler_for(
+    source: Loaded, size: int, random_state: Any
+) -> Callable[[HostArray], WeightedSample]:
+    """Return a function from labels to the rows whose silhouettes stand for all."""
+    if size == source.data.n_rows:
+        return lambda labels: _all_rows(source)
+    permutation = check_random_state(random_state).permutation(source.data.n_rows)
+    return partial(StratifiedSampler(permutation, source.weights).sample, size=size)
+
+
+def mean_silhouette(source: Loaded, labels: HostArray, sample: WeightedSample) -> float:
+    """Return NaN where the clusters are too few or too many."""
     found = _silhouettes(source, labels, sample)
-    return math.nan if isinstance(found, int) else _mean(source, found, sample)
+    return math.nan if isinstance(found, int) else _mean(found, sample)
 
 
-def _silhouettes(source: Loaded, labels: HostArray, sample: HostArray) -> HostArray | int:
+def _silhouettes(source: Loaded, labels: HostArray, sample: WeightedSample) -> HostArray | int:
     """Return the silhouettes, or else the number of clusters for which there are none."""
-    codes, weights = np.unique(labels[sample], return_inverse=True)[1], _weights(source, sample)
-    n_clusters = len(np.unique(codes[weights > 0]))
-    if not 1 < n_clusters < len(sample):
+    data, codes = source.data, np.unique(labels[sample.rows], return_inverse=True)[1]
+    n_clusters = len(np.unique(codes[sample.weights > 0]))
+    if not 1 < n_clusters < data.n_rows:
         return n_clusters
-    return silhouettes(source.data.backend, source.data.only_shard.rows, sample, codes, weights)
+    return silhouettes(data.backend, data.only_shard.rows, sample.rows, codes, sample.weights)
 
 
-def _checked(source: Loaded, labels: HostArray, sample: HostArray) -> HostArray:
+def _checked(source: Loaded, labels: HostArray, sample: WeightedSample) -> HostArray:
     found = _silhouettes(source, labels, sample)
     if isinstance(found, int):
         raise ValueError(
@@ -97,18 +116,18 @@ def _checked(source: Loaded, labels: HostArray, sample: HostArray) -> HostArray:
     return found
 
 
-def _weights(source: Loaded, sample: HostArray) -> HostArray:
-    return np.ones(len(sample)) if source.weights is None else source.weights[sample]
+def _all_rows(source: Loaded) -> WeightedSample:
+    n_rows, weights = source.data.n_rows, source.weights
+    return WeightedSample(np.arange(n_rows), np.ones(n_rows) if weights is None else weights)
 
 
-def _mean(source: Loaded, values: HostArray, sample: HostArray) -> float:
-    weights = _weights(source, sample)
-    return math.fsum((values * weights).tolist()) / math.fsum(weights.tolist())
+def _mean(values: HostArray, sample: WeightedSample) -> float:
+    return math.fsum((values * sample.weights).tolist()) / math.fsum(sample.weights.tolist())
 
 
-def _as_labels(labels: Any, n_rows: int) -> HostArray:
+def _as_codes(labels: Any, n_rows: int) -> HostArray:
     found: HostArray = column_or_1d(tensors.to_host(labels))
     if len(found) != n_rows:
         raise ValueError(f"labels has {len(found)} values, but X has {n_rows} rows.")
     assert_all_finite(found, input_name="labels")
-    return found
+    return np.unique(found, return_inverse=True)[1]

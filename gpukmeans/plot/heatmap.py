@@ -46,7 +46,7 @@ def profiles(
         raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
     sample = take_sample(model, X, sample_size)
     lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
-    sizes = np.bincount(sample.labels, minlength=len(sample.centers))
+    sizes = np.bincount(sample.labels, sample.weights, minlength=len(sample.centers))
     lines.sort(key=lambda line: -np.nansum(sizes * line.deviations**2))
     lines, n_clusters, n_columns = lines[:max_columns], len(sample.centers), count_columns(model)
     title = "Profiles" + f" ({len(lines)} of {n_columns:,} columns)" * (len(lines) < n_columns)
@@ -89,7 +89,7 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
 def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
     columns = zip(column_names(model, sample), sample.centers.T, sample.points.T, strict=True)
     for name, centers, values in columns:
-        yield Line(name, centers, _deviations(centers, values))
+        yield Line(name, centers, _deviations(centers, values, sample.weights))
 
 
 def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
@@ -98,20 +98,22 @@ def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
     columns = zip(model._columns, sample_values, found.centers.T, found.shares.T, strict=True)
     for column, values, centers, shares in columns:
         if isinstance(column, NominalColumn):
-            counts = np.bincount(values, minlength=len(column.categories))
+            counts = np.bincount(values, sample.weights, minlength=len(column.categories))
             # Half a row on either side, so that a category which the sample missed has a spread.
-            overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (len(values) + 1)
+            overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (counts.sum() + 1)
             deviations = (shares - overall) / np.sqrt(overall * (1 - overall))
         else:
-            deviations = _deviations(centers, values)
+            deviations = _deviations(centers, values, sample.weights)
         yield Line(column.name, list(map(column.decode, centers.tolist())), deviations)
 
 
-def _deviations(centers: HostArray, values: HostArray) -> HostArray:
+def _deviations(centers: HostArray, values: HostArray, weights: HostArray) -> HostArray:
     """Return NaN, which stays blank, where the rows have no spread."""
-    values = tallies.present(values, None)[0]
+    values, held = tallies.present(values, weights)
     if not len(values) or values.min() == values.max():
         return np.full(len(centers), math.nan)
     small, exponent = tallies.normalized(values)
-    deviations: HostArray = (np.ldexp(centers, -exponent) - small.mean()) / small.std()
+    mean = np.average(small, weights=held)
+    spread = np.sqrt(np.average((small - mean) ** 2, weights=held))
+    deviations: HostArray = (np.ldexp(centers, -exponent) - mean) / spread
     return deviations

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from sklearn.decomposition import PCA
+from sklearn.utils.extmath import randomized_svd, svd_flip
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
@@ -57,7 +57,10 @@ def silhouettes(
     sample = take_sample(model, X, sample_size)
     metric = {"metric": "minkowski", "p": sample.metric.p}
     options: dict[str, Any] = {"metric": "cosine"} if sample.metric.is_cosine else metric
-    values = silhouette_samples(sample.points, sample.labels, **options)
+    values = silhouette_samples(
+        sample.points, sample.labels, sample_weight=sample.weights, **options
+    )
+    mean = float(np.average(values, weights=sample.weights))
 
     ax = prepared(ax, sample.titled("Silhouettes"))
     present = np.unique(sample.labels)
@@ -69,7 +72,7 @@ def silhouettes(
         middles.append(edges.mean())
         top = edges[-1] + GAP_SHARE * len(values) / len(present)
     ax.add_collection(PolyCollection(outlines, facecolors=colors_of(present), rasterized=True))
-    mark(ax, values.mean(), f"mean {values.mean():.2f}")
+    mark(ax, mean, f"mean {mean:.2f}")
     named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
     ax.set_yticks(middles[named], list(map(str, present[named])))
     ax.set(
@@ -94,10 +97,13 @@ def _on_a_plane(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[
             np.column_stack([centers[:, 0], np.arange(len(centers))]),
             [label(column_names(model, sample)[0]) if is_as_given else "Coordinate", "Cluster"],
         )
-    # The solver that scikit-learn would pick for tall data loses all digits far from the origin.
-    pca = PCA(2, svd_solver="randomized", random_state=0).fit(points)
+    # scikit-learn's PCA takes no weights.
+    middle = np.average(points, axis=0, weights=sample.weights)
+    scaled = (points - middle) * np.sqrt(sample.weights)[:, None]
+    left, lengths, components = randomized_svd(scaled, 2, random_state=0)
+    components = svd_flip(left, components, u_based_decision=False)[1]
     names = [
         f"Principal component {number} ({share:.0%} of the variance)"
-        for number, share in enumerate(pca.explained_variance_ratio_, start=1)
+        for number, share in enumerate(lengths**2 / np.square(scaled).sum(), start=1)
     ]
-    return pca.transform(points), pca.transform(centers), names
+    return (points - middle) @ components.T, (centers - middle) @ components.T, names

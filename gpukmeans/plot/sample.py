@@ -8,10 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from gpukmeans.algorithms.stratified import StratifiedSampler, WeightedSample
 from gpukmeans.backends.array.arithmetic import directions
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric, minkowski
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.data import tensors
+from gpukmeans.data.sources import is_dask
+from gpukmeans.data.sparse import as_sparse, is_sparse_frame
 from gpukmeans.data.validation import as_matrix
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
@@ -28,6 +31,7 @@ class Sample:
     points: HostArray  # for cosine, directions
     centers: HostArray
     labels: HostArray
+    weights: HostArray  # by which the rows stand for all
     metric: Metric
     n_rows: int  # of X
 
@@ -53,9 +57,13 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
     if sample_size < 1:
         raise ValueError(f"sample_size must be at least 1; got {sample_size}.")
 
-    rows, n_rows = _some_rows(X, sample_size)
+    n_rows = X.shape[0] if sparse.issparse(X) else len(X)
+    chosen = _choose(n_rows, sample_size, getattr(model, "labels_", None))
+    rows = _rows_at(X, chosen.rows)
     labels = np.asarray(model.predict(rows))
     columns = np.arange(centers.shape[1])
+    if is_sparse_frame(rows) and not is_mixed:
+        rows = as_sparse(rows).csr
     if sparse.issparse(rows):
         # A column of zeros adds nothing to a distance between rows, or to a principal component.
         if rows.nnz and rows.shape[0] * rows.shape[1] > MOST_VALUES:
@@ -67,21 +75,27 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
     metric = minkowski(model._fitted_p) if is_mixed else getattr(model, "_metric", EUCLIDEAN)
     if metric.is_cosine:
         points = directions(np, points)
-    return Sample(rows, columns, points, centers, labels, metric, n_rows)
+    return Sample(rows, columns, points, centers, labels, chosen.weights, metric, n_rows)
 
 
-def _some_rows(X: Any, count: int) -> tuple[Any, int]:
+def _choose(n_rows: int, count: int, labels: Any) -> WeightedSample:
+    """The labels are those of the fit. Should X be another table, the weights still hold."""
+    rng = np.random.default_rng(0)
+    if count < n_rows and labels is not None and not is_dask(labels) and len(labels) == n_rows:
+        return StratifiedSampler(rng.permutation(n_rows)).sample(tensors.to_host(labels), count)
+    rows = np.sort(rng.choice(n_rows, min(count, n_rows), replace=False))
+    return WeightedSample(rows, np.ones(len(rows)))
+
+
+def _rows_at(X: Any, chosen: HostArray) -> Any:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    is_frame = isinstance(frame, nw.DataFrame)
-    n_rows = X.shape[0] if sparse.issparse(X) else len(X)
-    chosen = np.sort(np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False))
-    if is_frame:
-        return frame[chosen].to_native(), n_rows
+    if isinstance(frame, nw.DataFrame):
+        return frame[chosen].to_native()
     if sparse.issparse(X):
-        return X.tocsr()[chosen], n_rows
+        return X.tocsr()[chosen]
     if isinstance(X, list | tuple):
-        return [X[row] for row in chosen], n_rows
-    return np.asanyarray(tensors.to_host(X[chosen])), n_rows
+        return [X[row] for row in chosen]
+    return np.asanyarray(tensors.to_host(X[chosen]))
 
 
 def column_names(model: Any, sample: Sample) -> list[str]:
