@@ -239,3 +239,18 @@ def test_warnings_names_and_verbose(capsys):
     fitted = model(max_iter=1, verbose=1).set_output(transform="pandas").fit(table)
     assert list(fitted.transform(table).columns) == [f"minibatchkmeans{j}" for j in range(4)]
     assert "Minibatch step 15/15: mean batch inertia: " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("last_weight", [0, 1])
+def test_a_fit_leaves_no_cluster_empty_among_enough_distinct_rows(last_weight):
+    X, weights = np.array([[0.0], [1], [5], [9], [9], [9], [900]]), [*[1] * 6, last_weight]
+    # The fit is over before any reassignment.
+    options = {"init": [[0], [900], [-50], [-60]], "max_iter": 1, "random_state": 0}
+    model, unmoved = (
+        MiniBatchKMeans(4, **options, reassignment_ratio=ratio).fit(X, sample_weight=weights)
+        for ratio in (0.01, 0)
+    )
+    assert not np.bincount(unmoved.labels_, weights, 4).all()
+    assert np.bincount(model.labels_, weights, 4).all()
+    assert_array_equal(model.labels_, model.predict(X))
+    assert model.inertia_ == -model.score(X, sample_weight=weights) < unmoved.inertia_

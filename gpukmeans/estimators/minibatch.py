@@ -10,9 +10,11 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 
+from gpukmeans.algorithms.lloyd import Clustering, fill_empty_clusters
 from gpukmeans.algorithms.minibatch import Descent, Progress, RunningMeans, Sampler, best_start
 from gpukmeans.backends.array.arithmetic import output_dtype
 from gpukmeans.backends.chunks import ceil_div
+from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.labelings import Labeling, Shares
 from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import Array
@@ -43,7 +45,8 @@ class MiniBatchKMeans(CenterModel):
     verbose : int, default=0
         Print a line for each step of `fit`.
     compute_labels : bool, default=True
-        End with a pass over X, for `labels_` and the exact `inertia_`.
+        End with a pass over X, for `labels_` and the exact `inertia_`. `fit` then moves centers
+        without rows to the farthest rows, unless `reassignment_ratio` is 0.
     random_state : int, RandomState or None, default=None
     tol : float, default=0.0
         If positive, `fit` stops when a step moves the centers as little as `KMeans` demands.
@@ -144,7 +147,8 @@ class MiniBatchKMeans(CenterModel):
             descent = Descent(size, max_steps, float(self.tol), self.max_no_improvement)
             progress = descent.run(means, sampler, random_state, partial(self._report, max_steps))
             estimate = progress.smoothed * float(source.data.weights.total)
-            self._keep(X, source, means, random_state, estimate, is_first=True)
+            labeling = self._fill_empty_clusters(source.data, means)
+            self._keep(X, source, means, labeling, random_state, estimate, is_first=True)
         self.n_steps_, self.n_iter_ = progress.n_steps, ceil_div(progress.n_steps * size, n_rows)
         return self
 
@@ -168,7 +172,8 @@ class MiniBatchKMeans(CenterModel):
             else:
                 means = self._resume(source)
             step = means.step(shard.rows, shard.weights, random_state)
-            self._keep(X, source, means, random_state, float(step.inertia), is_first)
+            labeling = Labeling(means.centers)
+            self._keep(X, source, means, labeling, random_state, float(step.inertia), is_first)
         self.n_steps_ = getattr(self, "n_steps_", 0) + 1
         return self
 
@@ -212,23 +217,32 @@ class MiniBatchKMeans(CenterModel):
         ratio, n_unchecked = float(self.reassignment_ratio), getattr(self, "_n_unchecked", 0)
         return RunningMeans(backend, held.values, counts, dtype, ratio, n_unchecked)
 
+    def _fill_empty_clusters(self, data: Dataset, means: RunningMeans) -> Labeling:
+        """Only the pass over X for `labels_` can tell that a center has no rows."""
+        labeling = Labeling(means.centers)
+        may_move = self.compute_labels and self.reassignment_ratio
+        if may_move and not data.sizes(labeling, only_weighted=True).all():
+            run = Clustering(means.centers, data.total(Shares(labeling)), 0, False)
+            return Labeling(fill_empty_clusters(data, run).centers)
+        return labeling
+
     def _keep(
         self,
         X: Any,
         source: Loaded,
         means: RunningMeans,
+        labeling: Labeling,
         random_state: np.random.RandomState,
         inertia: float,
         is_first: bool,
     ) -> None:
         data, labels = source.data, None
         if self.compute_labels:
-            labeling = Labeling(means.centers)
             inertia = float(data.total(Shares(labeling)))
             if is_first and not inertia:  # only then does a center without rows tell of X
                 warn_of_few_clusters(data.sizes(labeling))
             labels = None if is_dask(X) else tensors.like(X, data.labels(labeling))
-        centers = data.backend.to_host(means.centers).astype(means.dtype, "C")
+        centers = data.backend.to_host(labeling.centers).astype(means.dtype, "C")
 
         if is_first:
             self._check_columns(X, reset=True)
