@@ -7,6 +7,7 @@ A test that takes `engine` or `screen` runs once on each. By default only the CP
 import copy
 import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -42,6 +43,12 @@ def pytest_configure(config):
         emulator.install(capability)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The modules in that folder import CuPy and Triton."""
+    has_card = config.getoption("--gpu") or config.getoption("--emulate")
+    return True if collection_path == Path(__file__).with_name("cuda") and not has_card else None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     """A GPU host need not have every package that some test module imports."""
@@ -73,9 +80,7 @@ def _no_emulated_fault(request):
     """Work that nothing waited for must be sound too, and the product must not hide a fault."""
     yield
     if request.config.getoption("--emulate"):
-        from tests.emulator import streams
-
-        streams.drain()
+        emulator.streams.drain()
         faults, emulator.machine.faults = emulator.machine.faults, []
         emulator.machine.clear_log()
         assert not faults
@@ -122,7 +127,6 @@ def _using(name, config, monkeypatch):
     make = (lambda: backend) if on_cpu else make_gpu_backend
     monkeypatch.setattr(selection, "select_backend", lambda *job: make())
     make.name, make.is_emulated = name, bool(config.getoption("--emulate"))
-    make.is_interpreted = False
     return make
 
 
@@ -141,7 +145,9 @@ def screen(request, monkeypatch):
 def machine():
     """The emulated machine, behind the product's own choice of backend. A test may change it."""
     before = copy.copy(emulator.machine)
+    emulator.machine.clear_log()
     yield emulator.machine
+    emulator.streams.drain()
     vars(emulator.machine).update(vars(before), faults=emulator.machine.faults)
     discovery.describe_card.cache_clear()
     discovery._why_triton_is_unfit.cache_clear()

@@ -85,16 +85,16 @@ def test_each_problem_is_seeded_as_kmeans_seeds_it(engine, init):
 
 def test_launches_and_reads_do_not_grow_with_the_problems(machine):
     def cost(n_problems, max_iter):
-        machine.reset()
+        machine.clear_log()
         data = np.repeat(X[:1, :30], n_problems, axis=0)
         kmeans_batched(data, 4, init=X[0, :4], max_iter=max_iter, device="cuda")
-        counts = machine.counts["synchronizations"], machine.counts["array operations"]
-        return np.array([len(machine.launches), *counts])
+        ours = [name for name in machine.launches if not name.startswith("cupy")]
+        return np.array([len(ours), machine.counts["wait"], machine.counts["device call"]])
 
-    cost(1, 1)  # the known-answer check
+    cost(1, 1)  # the checks
     few = cost(1, 2)
     assert cost(4, 2).tolist() == few.tolist()
-    assert (few - cost(1, 1))[:2].tolist() == [4, 4]
+    assert (few - cost(1, 1))[:2].tolist() == [4, 1]
 
 
 @pytest.mark.parametrize("engine", ["cublas"], indirect=True)

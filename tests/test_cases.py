@@ -59,7 +59,7 @@ def test_scale_changes_no_label(exponent):
 
 
 def test_long_sums(engine):
-    n_rows = 2**11 if engine.is_interpreted else 2**25 if engine.name != "cublas" else 2**22
+    n_rows = 2**16 if engine.is_emulated else 2**25
     X = np.tile(column(0, 2), (n_rows // 2, 1))
     model = fit(X, X[:1], tol=0, max_iter=1)
     assert (model.cluster_centers_.item(), model.inertia_) == (1, n_rows)
@@ -141,7 +141,7 @@ def test_labels_are_never_stale(stop):
 )
 def test_edge_shapes(engine, n_rows, n_features, n_clusters):
     X = blobs(n_rows, n_features)
-    assert_equals_oracle(X, X[:n_clusters], max_iter=1 if engine.is_interpreted else 2)
+    assert_equals_oracle(X, X[:n_clusters], max_iter=1 if engine.is_emulated else 2)
 
 
 def _unaligned(X):

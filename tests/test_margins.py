@@ -5,8 +5,6 @@ by most of what the margins allow. With the margins cut, the label must come out
 that these tests can fail.
 """
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
@@ -14,7 +12,6 @@ from gpukmeans.backends import frame
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.metrics import minkowski
 from tests import oracle
-from tests.conftest import stand_in
 
 D = 512
 SIZE = 32.0
@@ -34,57 +31,44 @@ def misleading_rounding(error, level):
     return row[None], np.array([center, other])
 
 
-def gpu_label(X, centers, screen, cut):
+def gpu_label(X, centers, screen, cut, errors=(0, 0)):
+    """`errors` are added to the two centers' scores."""
     from gpukmeans.backends.cuda import assigner, discovery
 
     backend = discovery.open_backend(None)
     identity = Frame(np.zeros(X.shape[1]), 1.0, 2.0**-48)
-    screened = assigner.ScreenedRows(backend, backend.put(X), 2, identity, screen)
-    if cut:
-        cut_margins(screened)
-    return int(screened.assign(backend.put(centers))[0])
+    with backend.active():
+        screened = assigner.ScreenedRows(backend, backend.put(X), 2, identity, screen)
+        score = screened.score.run
+
+        def spoil_and_score(stream):
+            screened.center_measures[0, :2] += backend.put(np.float32(errors))
+            for measures in (screened.row_measures, screened.center_measures) * cut:
+                measures[0] += measures[1] / 4  # half the margin: the lower score moves up
+                measures[1] /= 2
+            score(stream)
+
+        screened.score.run = spoil_and_score
+        return int(screened.assign(None, backend.put(centers))[0])
 
 
-def cut_margins(screened):
-    """Halve the margins: move each point's lower score up, and narrow its width."""
-    run = screened.score.run
-
-    def halve_and_run():
-        for measures in (screened.score.arguments[1].host, screened.center_measures.host):
-            measures[0] += measures[1] / 4
-            measures[1] /= 2
-        run()
-
-    screened.score = mock.Mock(run=halve_and_run, arguments=screened.score.arguments)
-
-
+@pytest.mark.gpu
 @pytest.mark.parametrize("cut", [False, True])
 @pytest.mark.parametrize("kind", ["int8", "float16"])
 def test_rounding_of_the_gpu_copies(kind, cut):
     problem = misleading_rounding(SIZE / (128 if kind == "int8" else 4096), level=127)
-    with stand_in():
-        assert gpu_label(*problem, kind, cut) == int(cut)
+    assert gpu_label(*problem, kind, cut) == int(cut)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("cut", [False, True])
 def test_truncation_in_the_tensor_cores(cut):
     """Each term loses up to 2^-23 of the sum of magnitudes twice: on aligning, and on adding."""
     X = np.r_[np.full(D - 1, 1.0), 0][None]
     centers = np.repeat(X, 2, axis=0)
     centers[1, -1] = 2.0**-6
-    with stand_in():
-        from triton.runtime.interpreter import interpreter_builder as builder
-
-        exact_dot = builder.create_dot
-
-        def worst_dot(a, b, total, *rest):
-            result = exact_dot(a, b, total, *rest)
-            loss = 2 * a.data.shape[1] * 2.0**-23 * (D - 1)
-            result.data[:, :2] += np.float32([-loss, loss])
-            return result
-
-        with mock.patch.object(builder, "create_dot", worst_dot):
-            assert gpu_label(X, centers, "float32", cut) == int(cut)
+    loss = 2 * D * 2.0**-23 * (D - 1)  # of a product, which a score has twice
+    assert gpu_label(X, centers, "float32", cut, (2 * loss, -2 * loss)) == int(cut)
 
 
 def cpu_labels(X, centers, as_bytes, cut):

@@ -50,7 +50,7 @@ def test_power_is_accurate(x, p):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_cosine_on_hard_data(screen, kind):
-    n_rows, n_clusters, max_iter = (10, 3, 1) if screen.is_interpreted else (1000, 70, 6)
+    n_rows, n_clusters, max_iter = (10, 3, 1) if screen.is_emulated else (1000, 70, 6)
     X = make_data(kind, n_rows, width_for(screen), 1, np.float64)
     X[-2:] = 0
     assert_equals_oracle(X, X[:n_clusters], max_iter=max_iter, metric="cosine")
@@ -58,14 +58,14 @@ def test_cosine_on_hard_data(screen, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_manhattan_on_hard_data(engine, kind):
-    n_rows, n_clusters, max_iter = (30, 5, 2) if engine.is_interpreted else (600, 21, 6)
+    n_rows, n_clusters, max_iter = (30, 5, 2) if engine.is_emulated else (600, 21, 6)
     X = make_data(kind, n_rows, 5, 1, np.float32)
     assert_equals_oracle(X, X[:n_clusters], max_iter=max_iter, metric="manhattan")
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "cosine"])
 def test_bounds_hold_to_convergence(engine, metric):
-    X = np.random.default_rng(0).normal(size=(200 if engine.is_interpreted else 2000, 5)) + 1
+    X = np.random.default_rng(0).normal(size=(200 if engine.is_emulated else 2000, 5)) + 1
     model = assert_equals_oracle(X, X[: len(X) // 50], max_iter=300, tol=0, metric=metric)
     assert model.converged_ and model.n_iter_ > 4
 
@@ -89,7 +89,7 @@ def test_random_problems(engine, metric):
 @pytest.mark.parametrize("options", METRICS, ids=str)
 @pytest.mark.parametrize("engine", ["cpu", "triton", "cublas"], indirect=True)
 def test_seeded_fits_are_the_same_everywhere(engine, options, kind):
-    n_rows, n_clusters, max_iter = (12, 3, 1) if engine.is_interpreted else (500, 11, 5)
+    n_rows, n_clusters, max_iter = (12, 3, 1) if engine.is_emulated else (500, 11, 5)
     X = make_data(kind, n_rows, 5, 0, np.float64)
     weights = np.random.default_rng(0).uniform(0, 3, n_rows)
 

@@ -129,6 +129,11 @@ def test_dockerfile_passes_the_linter():
     assert (done.returncode, done.stdout) == (0, "")
 
 
+def test_check_without_a_gpu():
+    assert "No GPU: " in run_python("-m", "gpukmeans", "check")
+    assert main(["check", "--require-gpu"]) == 1
+
+
 def test_gpu_script_fails_without_a_gpu_and_carries_on(tmp_path, monkeypatch):
     from ci import gpu_report
 

@@ -19,7 +19,7 @@ from tests.test_cpu import peak_bytes
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev"])
 def test_agrees_with_scikit_learn_whatever_the_tiles(engine, metric, monkeypatch):
-    n_rows = 24 if engine.is_interpreted else 200
+    n_rows = 24 if engine.is_emulated else 200
     X, labels = (
         blobs(n_rows, 5, dtype=np.float64),
         np.random.default_rng(0).integers(5, size=n_rows),

@@ -38,21 +38,21 @@ def make_data(kind, n_rows, n_features, seed, dtype):
 
 
 def width_for(screen):
-    return 5 if screen.name.endswith(("narrow", "direct")) else 17 if screen.is_interpreted else 40
+    return 5 if screen.name.endswith(("narrow", "direct")) else 17 if screen.is_emulated else 40
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_hard_data(screen, kind):
-    n_rows, n_clusters, max_iter = (160, 140, 1) if screen.is_interpreted else (2500, 300, 8)
+    n_rows, n_clusters, max_iter = (160, 140, 1) if screen.is_emulated else (2500, 300, 8)
     X = make_data(kind, n_rows, width_for(screen), 1, np.float64)
-    if screen.is_interpreted and kind not in ("blobs", "ties"):
+    if screen.is_emulated and kind not in ("blobs", "ties"):
         X, n_clusters = X[:32], 7  # the interpreter needs milliseconds for each exact distance
     assert_equals_oracle(X, X[:n_clusters], max_iter=max_iter)
 
 
 def test_bounds_hold_to_convergence(screen):
     """Late iterations skip most rows, so a bound that is updated wrongly shows here."""
-    n_rows, n_clusters = (400, 6) if screen.is_interpreted else (4000, 600)
+    n_rows, n_clusters = (400, 6) if screen.is_emulated else (4000, 600)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_rows, 2)) @ rng.normal(size=(2, width_for(screen)))
     model = assert_equals_oracle(X, X[:n_clusters], max_iter=300, tol=0)
@@ -85,7 +85,7 @@ def test_an_assigned_center_that_is_too_short_for_a_screen(screen, length):
 @pytest.mark.parametrize("n_features", [130, 256, 330])
 @pytest.mark.parametrize("screen", ["cpu-int8", "triton-float16", "triton-int8"], indirect=True)
 def test_many_columns(screen, n_features):
-    X = blobs(30 if screen.is_interpreted else 1500, n_features)
+    X = blobs(30 if screen.is_emulated else 1500, n_features)
     assert_equals_oracle(X, X[: len(X) // 2], max_iter=2)
 
 
@@ -112,7 +112,7 @@ def problems(draw, most_rows, widths):
 
 
 def test_random_problems(screen):
-    few = screen.is_interpreted
+    few = screen.is_emulated
     on_triton = screen.name.startswith("triton")  # where each width is compiled anew
     widths = st.just(width_for(screen)) if on_triton else st.integers(1, 70)
 

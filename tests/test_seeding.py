@@ -23,7 +23,7 @@ def seed_on(backend, method, X, n_clusters, weights=None, seed=0):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_plusplus_picks_scikit_learns_rows(engine, weighted):
-    n_rows, n_clusters = (300, 6) if engine.is_interpreted else (3000, 420)  # 8 and more candidates
+    n_rows, n_clusters = (300, 6) if engine.is_emulated else (3000, 420)  # 8 and more candidates
     X = blobs(n_rows, 17, dtype=np.float64)
     weights = np.random.default_rng(0).integers(0, 3, n_rows).astype(float) if weighted else None
     n_clusters = n_clusters // 8 if weighted and n_clusters > 8 else n_clusters
@@ -36,7 +36,7 @@ def test_plusplus_picks_scikit_learns_rows(engine, weighted):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("engine", ["cpu", "triton", "cublas"], indirect=True)
 def test_plusplus_is_the_same_on_hard_data(engine, kind):
-    n_rows, n_clusters = (60, 4) if engine.is_interpreted else (2500, 40)
+    n_rows, n_clusters = (60, 4) if engine.is_emulated else (2500, 40)
     X = make_data(kind, n_rows, 3, 0, np.float32)
     weights = 10.0 ** np.random.default_rng(0).uniform(-3, 3, n_rows)
     assert_array_equal(
@@ -110,9 +110,9 @@ def test_a_weightless_first_row_is_never_chosen(engine):
 
 def test_plusplus_does_not_wait_for_each_center(machine):
     def waits(n_clusters):
-        machine.reset()
+        machine.clear_log()
         kmeans_plusplus(blobs(40, 3), n_clusters, random_state=0, device="cuda")
-        return machine.counts["synchronizations"]
+        return machine.counts["wait"]
 
-    waits(2)  # the known-answer check
+    waits(2)  # the checks
     assert waits(3) == waits(9)

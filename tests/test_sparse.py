@@ -1,9 +1,7 @@
 """Sparse rows: equal to a sparse oracle on every backend, in every form, and never made dense."""
 
-import importlib.util
 import math
 import pickle
-import sys
 import tracemalloc
 from unittest import mock
 
@@ -21,7 +19,7 @@ from gpukmeans.algorithms import effort
 from gpukmeans.backends.sparse.matrix import working_columns
 from gpukmeans.data.sparse import as_sparse
 from tests import oracle
-from tests.checks import assert_same_fit, blobs, plainly, run_python
+from tests.checks import assert_same_fit, blobs, plainly
 
 on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
 both_metrics = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -250,43 +248,18 @@ def test_size_counts_entries_and_centers():
     assert working_columns(as_sparse(sparse.csr_array(np.ones((9, 5))))) == 5
 
 
-def test_cupy_matrices_stay_on_their_card(machine, monkeypatch):
-    from gpukmeans.backends.cuda import known_answer
-    from tests.standin import arrays
-    from tests.standin import sparse as cupy_sparse
+def test_cupy_matrices_stay_on_their_card(machine):
+    import cupy
+    from cupyx.scipy.sparse import csr_matrix
 
-    monkeypatch.setattr(known_answer, "verify", lambda *problem: None)
-    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", cupy_sparse.module)
-    with arrays.Device(1):
-        X = cupy_sparse.csr_matrix(sparse.csr_array(np.float32([[1], [2], [11], [12]])))
+    with cupy.cuda.Device(1):
+        X = csr_matrix(sparse.csr_matrix(np.float32([[1], [2], [11], [12]])))
     model = KMeans(2, init=[[1], [11]]).fit(X)
     assert (model.device_, model.inertia_) == ("cuda:1", 1)
     for labels in model.labels_, model.predict(X):
         assert (labels.device.id, labels.get().tolist()) == (1, [0, 0, 1, 1])
     with pytest.raises(TypeError, match="dense data is required"):
         gpukmeans.pairwise_distances(X)
-
-
-def test_a_miscompiled_kernel_is_refused(machine, monkeypatch):
-    from gpukmeans.backends.cuda import known_answer
-    from tests.standin import kernels
-
-    def miscompiled(kernel, n_programs, values, extents, interpret=kernels._interpret):
-        if kernel.__name__ == "sparse_distances":  # it reads the first column for all
-            values["column_stride"].handle.data[:] = 0
-        interpret(kernel, n_programs, values, extents)
-
-    model = KMeans(2, random_state=0).fit(GOOD).set_params(device="cuda")
-    assert_array_equal(model.predict(GOOD), model.labels_)
-    monkeypatch.setattr(known_answer, "_trusted", set())
-    monkeypatch.setattr(kernels, "_interpret", miscompiled)
-    with pytest.raises(gpukmeans.DeviceError, match="known problem wrong"):
-        model.predict(GOOD)
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
-def test_cupy_has_what_its_stand_in_has():
-    run_python("-c", "from cupyx.scipy.sparse import csr_matrix, issparse; csr_matrix.get")
 
 
 GOOD = sparse.csr_array(np.float32([[0, 1, 0], [0, 0, 0], [2, 0, 3], [0, 4, 0]]))

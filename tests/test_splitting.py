@@ -4,10 +4,8 @@ import re
 import threading
 from functools import partial
 
-import h5py
 import numpy as np
 import pytest
-import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -17,6 +15,7 @@ from gpukmeans.algorithms import effort
 from gpukmeans.backends import memory, selection, splitting, threads
 from gpukmeans.data.validation import as_bytes
 from tests.checks import assert_same_fit, blobs, column, plainly
+from tests.emulator import memory as emulated_memory
 from tests.test_cpu import peak_bytes, tuned
 from tests.test_screens import KINDS, make_data
 from tests.test_search import method  # noqa: F401
@@ -112,6 +111,9 @@ def test_budgets_hold_with_wide_rows(engine, metric):
 @pytest.mark.parametrize("kind", ["hdf5", "zarr", "slices"])
 def test_sliceable_arrays(engine, kind, tmp_path):
     X = np.abs(blobs(12_000, 64) * 30).astype(">i2" if kind == "hdf5" else "f4")
+    import h5py
+    import zarr
+
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         source = {
             "hdf5": lambda: file.create_dataset("X", data=X),
@@ -190,20 +192,23 @@ def test_two_gpus(machine, spare, monkeypatch):
 
 def test_host_rows_larger_than_the_gpu(machine, monkeypatch):
     monkeypatch.setattr("gpukmeans.backends.cuda.cupy_backend.CupyBackend.chunk_size", 1 << 15)
-    machine.capability = 75  # without the interpreter, more rows can be afforded
     X = blobs(100_000, 40)
 
     def fit(max_memory, device="cuda"):
         return KMeans(4, init=X[:4], max_iter=2, device=device, max_memory=max_memory).fit(X)
 
+    def n_uploads_aside():
+        return sum(call.kind == "upload" and call.stream != 0 for call in machine.calls)
+
     budget = minimum_for(fit) + (1 << 20)
     assert budget < X.nbytes
-    machine.capacity = machine.used + budget
+    machine.capacity = emulated_memory.used[0] + budget
     model = fit(budget)
     assert_same_fit(model, fit(None, "cpu"))
-    assert machine.counts.pop("turns on a side stream") > 10
+    assert n_uploads_aside() > 10
+    machine.clear_log()
     assert_array_equal(model.predict(X), model.labels_)
-    assert machine.counts["turns on a side stream"] > 1
+    assert n_uploads_aside() > 1
 
 
 def test_rows_are_not_read_for_questions_that_need_none(monkeypatch):

@@ -38,7 +38,7 @@ def test_sum_is_rounded_once(engine, values):
 
 
 def test_random_sums(engine):
-    @settings(max_examples=settings().max_examples // (5 if engine.is_interpreted else 1))
+    @settings(max_examples=settings().max_examples // (5 if engine.is_emulated else 1))
     @given(st.lists(st.floats(-1e150, 1e150), min_size=1, max_size=20), st.floats(0, 1e308))
     def check(values, large):
         assert mean_of(values) == math.fsum(values) / len(values)

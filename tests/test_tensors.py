@@ -53,7 +53,7 @@ def test_jax(place, dtype, monkeypatch):
 
 
 class GpuTensor:
-    """What we use of a PyTorch or JAX array on a GPU, around an array of the stand-in."""
+    """What we use of a PyTorch or JAX array on a GPU, around one of CuPy's."""
 
     def __init__(self, array):
         self.array, self.shape, self.device = array, array.shape, array.device.id
@@ -61,8 +61,8 @@ class GpuTensor:
     def __dlpack_device__(self):
         return 2, self.device
 
-    def __dlpack__(self, stream):
-        return self.array
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
     def __len__(self):
         return len(self.array)
@@ -86,7 +86,7 @@ def test_gpu_tensors_by_dlpack(machine, monkeypatch, library):
     cupy = discovery.import_cupy()
     with cupy.cuda.Device(1):
         data = GpuTensor(cupy.asarray(X))
-    assert tensors.unwrap(data) is data.array
+    assert tensors.unwrap(data).data.ptr == data.array.data.ptr
     assert_round_trip(data, X, "cuda:1", lambda tensor: tensor.device)
 
 

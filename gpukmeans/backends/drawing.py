@@ -22,12 +22,7 @@ def draw_with_total(data: Dataset, shares: Shares, uniforms: HostArray) -> tuple
         rate = _rate(data, shares)
         rows, n_tickets = _holders(data, shares, rate, uniforms)
         return rows, float(n_tickets) / rate
-    backend, xp, values = data.backend, data.backend.xp, shares.evaluate(data.solo)
-    rate = tickets.ticket_rate(xp, values.max(), data.n_rows)
-    ends = tickets.issue(values, rate).cumsum()
-    rows = xp.searchsorted(ends, tickets.drawn(xp, ends[-1], backend.put(uniforms)), side="right")
-    found = backend.to_host(xp.concatenate([rows, ends[-1:] / rate]))  # one wait for both
-    return found[:-1].astype(np.int64), float(found[-1])
+    return data.backend.draw(shares.evaluate(data.solo), uniforms)
 
 
 def lottery(data: Dataset, first_center: Array) -> Lottery:

@@ -63,9 +63,7 @@ def empty_sums(
     span = sum_span(rows, None if weights is None else known or backend.load(weights[:, None]))
     limbs = backend.empty((n_clusters, len(span), sum_columns(n_features)), np.int64)
     limbs.fill(0)
-    return ClusterSums(
-        limbs, span.start, xp.full(n_rows, UNASSIGNED, np.int32), xp.zeros(1, np.int64)
-    )
+    return ClusterSums(limbs, span.start, xp.full(n_rows, UNASSIGNED, np.int32), backend.zeros(1))
 
 
 def merged(a: ClusterSums, b: ClusterSums) -> ClusterSums:

@@ -30,7 +30,7 @@ class Rows:
     largest: float  # magnitude; not finite if any value is not
     smallest: float  # magnitude other than zero; infinite if there is none
     metric: Metric = EUCLIDEAN
-    sample: HostArray | None = None  # for a screen's frame, where fetching it later would cost a wait
+    sample: HostArray | None = None  # for a screen's frame, which then needs no read
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,7 @@ class Backend(Protocol):
     device: str
     xp: Any  # the array module
     n_threads: int
-    runs_ahead: bool  # whether it only queues work, so that more can be queued before a result is read
+    runs_ahead: bool  # whether it queues work, so that more can follow before a result is read
     chunk_size: int  # values in a temporary array
     tile_side: int  # of a square of distances that it computes well
 
@@ -135,6 +135,9 @@ class Backend(Protocol):
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Allocate an array, aligned as this backend likes it."""
+
+    def zeros(self, count: int) -> Array:
+        """Return int64 zeros, for a small result."""
 
     def put(self, array: Array) -> Array:
         """Return the array on this backend; it may be anywhere, also here already."""
@@ -193,7 +196,9 @@ class Backend(Protocol):
         self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
     ) -> Minimizers: ...
 
-    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+    def start_sums(
+        self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums
+    ) -> None:
         """Like `reduce`, for sums that count no row yet."""
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
@@ -226,6 +231,9 @@ class Backend(Protocol):
 
     def for_each(self, work: Callable[["Backend", Any], None], items: Sequence[Any]) -> None:
         """Do independent pieces of work in any order, each on the backend that it is handed."""
+
+    def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
+        """Return the rows that these numbers draw, and the sum of the shares; see `tickets.py`."""
 
     def tickets_left(
         self, rows: Rows, weights: Array | None, closest: Array, candidates: Array, rate: Array

@@ -69,7 +69,7 @@ class Stack:
         own = backend.xp.arange(len(means), dtype=np.int32)
         shifts = backend.label_distances(replace(self.rows, values=means), self.centers, own)
         is_used = sums.limbs[:, :, self.n_features].any(axis=1)
-        return tuple(backend.to_host(self._by_problem(part)) for part in (means, shifts, is_used))
+        return tuple(backend.all_to_host(*map(self._by_problem, (means, shifts, is_used))))
 
     @cached_property
     def costs(self) -> "Totals":

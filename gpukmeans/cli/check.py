@@ -7,8 +7,6 @@ from importlib import metadata
 
 import numpy as np
 
-from gpukmeans.algorithms.lloyd import Position, lloyd
-from gpukmeans.algorithms.seeding import plusplus_rows
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
@@ -16,10 +14,13 @@ from gpukmeans.backends.cuda import discovery, tiles
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Backend, HostArray
+from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.loading import Loaded
 
 PACKAGES = re.compile(r"gpukmeans|numpy|scikit-learn|numba|triton|cupy.*", re.IGNORECASE)
 # Rows, columns, clusters and dtype: few columns, rows that stay in place, and rows that stream.
-PROBLEMS = [(1500, 3, 12, "uint8"), (400, 48, 20, "float32"), (150, 300, 6, "float64")]
+# The second is large enough for batched seeding and momentum.
+PROBLEMS = [(1500, 3, 12, "uint8"), (4500, 48, 40, "float32"), (150, 300, 6, "float64")]
 
 
 def check(require_gpu: bool) -> int:
@@ -56,6 +57,9 @@ def check(require_gpu: bool) -> int:
         tuned = f"Triton kernels with the tiles for {tiles.kind_of(card)} cards"
         print(f"  cuBLAS screen, because {reason}" if reason else f"  {tuned}")
         all_agree &= _agrees(backend, wanted)
+        if card in discovery.faults:
+            print(f"  FAILED: those fits used cuBLAS, because {discovery.faults[card]}")
+            all_agree = False
 
     passed = all_agree and (n_cards > 0 or not require_gpu)
     print(f"\n{'OK' if passed else 'FAILED'}: checked the CPU and {n_cards} GPU(s).")
@@ -63,18 +67,21 @@ def check(require_gpu: bool) -> int:
 
 
 def _problems() -> Iterator[tuple[HostArray, int]]:
+    """Yield overlapping groups of unequal size, so that refinement has work to do."""
     rng = np.random.default_rng(0)
     for n_rows, n_features, n_clusters, dtype in PROBLEMS:
-        yield rng.uniform(0, 50, (n_rows, n_features)).astype(dtype), n_clusters
+        groups = (rng.random(n_rows) ** 2 * 1.5 * n_clusters).astype(int)
+        X = rng.uniform(0, 150, (2 * n_clusters, n_features))[groups]
+        yield (X + rng.uniform(0, 100, X.shape)).astype(dtype), n_clusters
 
 
 def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
+    """Make a default fit on this very backend."""
+    model = KMeans(n_clusters, random_state=0)
     with backend.active():
         data = Dataset.whole(backend, X, None, n_clusters)
-        start = data.take(plusplus_rows(data, np.random.RandomState(0)))
-        run = lloyd(data, Position(start), max_iter=4, tol=1e-4, relocate=True)
-        arrays = (backend.to_host(array).tolist() for array in (data.labels(), run.centers))
-        return *arrays, run.inertia, run.n_iter
+        model._fit_loaded(X, Loaded(data, None, np.inf, backend.device))
+    return model.labels_.tolist(), model.cluster_centers_.tolist(), model.inertia_, model.n_iter_
 
 
 def _agrees(backend: Backend, wanted: list[tuple[object, ...]]) -> bool:
@@ -82,7 +89,7 @@ def _agrees(backend: Backend, wanted: list[tuple[object, ...]]) -> bool:
     for (X, n_clusters), answer in zip(_problems(), wanted, strict=True):
         try:
             verdict = "identical" if _fit(backend, X, n_clusters) == answer else "DIFFERENT"
-        except DeviceError as error:
+        except Exception as error:  # a broken installation can raise anything
             verdict = f"FAILED: {error}"
         print(f"  {len(X)} x {X.shape[1]} {X.dtype}, k={n_clusters}: {verdict}", flush=True)
         verdicts.append(verdict)

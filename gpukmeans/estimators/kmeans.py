@@ -183,7 +183,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
         def fitted(centers: Array) -> dict[str, Any]:
             return {
-                "cluster_centers_": data.backend.to_host(centers).astype(data.center_dtype, "C"),
+                "cluster_centers_": data.to_host(centers).astype(data.center_dtype, "C"),
                 "n_features_in_": data.n_features,
                 "device_": source.device,
                 "_metric": data.metric,

@@ -21,9 +21,10 @@ To add an instruction, define the form that the error names in `native/`.
 import os
 import sys
 
+from tests.emulator import streams
 from tests.emulator.state import Fault, machine
 
-__all__ = ["Fault", "install", "machine"]
+__all__ = ["Fault", "install", "machine", "streams"]
 
 
 def install(capability=90):

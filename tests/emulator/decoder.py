@@ -96,7 +96,9 @@ class Program:
             self.sizes["shared"] + dynamic_bytes, self.sizes["local"], checks_races,
         )  # fmt: skip
         counts, stopped_at = (c_uint64 * len(COUNTS))(), c_int32()
-        if fault := native().run(ctypes.byref(launch), next(_seeds), counts, ctypes.byref(stopped_at)):
+        if fault := native().run(
+            ctypes.byref(launch), next(_seeds), counts, ctypes.byref(stopped_at)
+        ):
             statement = self.entry.statements[stopped_at.value].text
             raise machine.fault(f"{fault.decode()} in {self.name}: {statement}")
         return dict(zip(COUNTS, counts, strict=True))

@@ -26,7 +26,9 @@ def _on_current_stream(name, work):
     return stream
 
 
-def _gemm(handle, a_op, b_op, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, *_):  # fmt: skip
+def _gemm(
+    handle, a_op, b_op, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, *_
+):
     """C = A B, in Fortran order."""
     scales = [ctypes.c_float.from_address(address).value for address in (alpha, beta)]
     assert a_type == b_type == c_type == FLOAT32 and scales == [1, 0]

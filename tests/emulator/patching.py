@@ -18,7 +18,9 @@ from tests.emulator.library import native
 from tests.emulator.state import machine
 
 _signature_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
-_set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_void_p)(("PyCapsule_SetPointer", pythonapi))
+_set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_void_p)(
+    ("PyCapsule_SetPointer", pythonapi)
+)
 _trampoline_to = ctypes.PYFUNCTYPE(c_void_p, py_object, ctypes.c_bool)(("trampoline_to", native()))
 
 

@@ -16,7 +16,7 @@ CARDS = {75: Model(64, 32), 80: Model(163, 2), 89: Model(99, 64), 90: Model(227,
 
 
 class Fault(AssertionError):
-    """A card would have crashed or gone wrong here, or the emulator cannot tell what it would do."""
+    """A card would crash or go wrong here, or the emulator cannot tell what it would do."""
 
 
 class Call(NamedTuple):

@@ -38,7 +38,7 @@ from gpukmeans.backends.protocol import (
     Tally,
     Update,
 )
-from gpukmeans.backends.tickets import issue
+from gpukmeans.backends.tickets import drawn, issue, ticket_rate
 
 
 class ArrayBackend:
@@ -59,6 +59,9 @@ class ArrayBackend:
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return self.xp.empty(shape, dtype)
+
+    def zeros(self, count: int) -> Array:
+        return self.xp.zeros(count, np.int64)
 
     def put(self, array: Array) -> Array:
         return self.to_host(array)
@@ -178,7 +181,9 @@ class ArrayBackend:
         for item in items:
             work(self, item)
 
-    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+    def start_sums(
+        self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums
+    ) -> None:
         self.reduce(rows, weights, labels, sums)
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
@@ -254,6 +259,13 @@ class ArrayBackend:
                 means = xp.where(is_own, np.inf, sums / closing[last])
                 seeing.other[:] = xp.minimum(seeing.other, means)
             seeing.running[:] = 0.0 if closing[last] else sums
+
+    def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
+        xp, rate = self.xp, ticket_rate(self.xp, shares.max(), len(shares))
+        ends = issue(shares, rate).cumsum()
+        rows = xp.searchsorted(ends, drawn(xp, ends[-1], self.put(uniforms)), side="right")
+        rows, total = self.all_to_host(rows, ends[-1:] / rate)
+        return rows, float(total[0])
 
     def tickets_left(
         self, rows: Rows, weights: Array | None, closest: Array, candidates: Array, rate: Array

@@ -12,7 +12,14 @@ from gpukmeans.backends.cuda.download import Download
 from gpukmeans.backends.cuda.fallback import give_up_kernels
 from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import decision, encoding, screens
-from gpukmeans.backends.cuda.launcher import Aligned, Launch, current_stream, matrix_arguments, prepare
+from gpukmeans.backends.cuda.launcher import (
+    Aligned,
+    Launch,
+    current_stream,
+    launch,
+    matrix_arguments,
+    prepare,
+)
 from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
 from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.frame import Frame
@@ -185,7 +192,7 @@ class ScreenedRows:
         return self.labels
 
     def report(self) -> HostArray | None:
-        """Return what `counters` has gained, now and then. This never waits, so the news is late."""
+        """Now and then, return what `counters` has gained. This never waits, so it is late."""
         counters = self.download.poll() if self.download else None
         if counters is not None:
             counters, self.reported = counters - self.reported, counters.copy()
@@ -218,11 +225,11 @@ class ScreenedRows:
         n_places = round_up(self.n_rows, ENCODED_ROWS)
         copy, self.row_measures = self._allocate_copy(n_places)
         encoded = Aligned(copy), self.row_measures, np.int64(n_places)
-        prepare(
+        launch(
             self.card, encoding.encode_rows, n_places // ENCODED_ROWS,
             *matrix_arguments(self.values), np.int32(self.n_rows), Aligned(self.terms), *encoded,
             *self._encoding_constants(),
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return encoded
 
     def _prepare_powers(self) -> Launch:

@@ -20,13 +20,25 @@ from gpukmeans.backends.cuda.download import Download
 from gpukmeans.backends.cuda.fallback import give_up_kernels, or_array_operations
 from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
-from gpukmeans.backends.cuda.kernels import decision, distance, summing, tallying
-from gpukmeans.backends.cuda.launcher import Launch, current_stream, matrix_arguments, prepare
+from gpukmeans.backends.cuda.kernels import decision, distance, sampling, summing, tallying
+from gpukmeans.backends.cuda.launcher import (
+    Launch,
+    current_stream,
+    launch,
+    matrix_arguments,
+    prepare,
+)
 from gpukmeans.backends.cuda.reduction import Reducer
-from gpukmeans.backends.cuda.tiles import MIN_TENSOR_CORE_CAPABILITY, POWERS, elementwise_tile, screens_for
+from gpukmeans.backends.cuda.tiles import (
+    MIN_TENSOR_CORE_CAPABILITY,
+    POWERS,
+    elementwise_tile,
+    screens_for,
+)
 from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, HostArray, Rows, Score, Tally
+from gpukmeans.backends.tickets import TICKET_BITS
 
 if TYPE_CHECKING:
     from gpukmeans.backends.selection import Job
@@ -36,6 +48,7 @@ MATRIX_ROWS, MATRIX_CENTERS = 32, 16
 STACKED_ROWS, STACKED_CENTERS = 32, 16
 SUMMED_ROWS = 4096
 TALLIED_ROWS = 32
+DRAWN_ROWS, DRAWS = 1024, 128
 COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
 ZEROED_WORDS = 1 << 15  # cleared at a time, for small results
 MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
@@ -76,7 +89,7 @@ class TritonBackend(CupyBackend):
         return [self.only_screen] if self.only_screen else list(chosen)
 
     def zeros(self, count: int) -> Array:
-        """Return int64 zeros. Small arrays share one call that clears them."""
+        """Small arrays share one call that clears them."""
         if count > ZEROED_WORDS // 4:
             return cupy.zeros(count, np.int64)
         if self._n_zeroed_used + count > ZEROED_WORDS:
@@ -102,22 +115,22 @@ class TritonBackend(CupyBackend):
             verify(self, checks.check_range, part)
             rows, columns = elementwise_tile(n_features, 2048)
             n_programs = min(ceil_div(len(part), rows), 8 * self.card.n_multiprocessors)
-            prepare(
+            launch(
                 self.card, summing.magnitude_range, n_programs,
                 *matrix_arguments(part), np.int32(len(part)), found, n_features, rows, columns,
                 warps=8,
-            ).run()  # fmt: skip
+            )  # fmt: skip
 
         given, values = values, self.put(values, on_arrival=measure)
         if is_sampled:
             self._take(values, self.put(indices), found[2:].view(np.float64))
         bits = found.get()
-        largest, smallest = bits[0], bits[1] ^ limbs.MAGNITUDE_BITS
-        extremes = np.array([largest, min(smallest, limbs.INFINITY_BITS)]).view(np.float64)
+        extremes = [bits[0], min(bits[1] ^ limbs.MAGNITUDE_BITS, limbs.INFINITY_BITS)]
+        largest, smallest = np.array(extremes).view(np.float64).tolist()
         sample = bits[2:].view(np.float64).reshape(-1, n_features) if is_sampled else None
         if isinstance(given, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES:
             sample = given[indices]
-        return Rows(values, *extremes.tolist(), metric, sample)
+        return Rows(values, largest, smallest, metric, sample)
 
     @or_array_operations
     def take(self, rows: Rows, indices: Array) -> Array:
@@ -129,11 +142,11 @@ class TritonBackend(CupyBackend):
     def _take(self, values: Array, indices: Array, out: Array) -> None:
         verify(self, checks.check_take, values)
         rows, columns = elementwise_tile(values.shape[1], 256)
-        prepare(
+        launch(
             self.card, center_kernels.take_rows, ceil_div(len(indices), rows),
             *matrix_arguments(values), indices, np.int32(len(indices)), out,
             values.shape[1], rows, columns,
-        ).run()  # fmt: skip
+        )  # fmt: skip
 
     # Distances
 
@@ -153,11 +166,11 @@ class TritonBackend(CupyBackend):
         (n_rows, n_features), n_clusters = rows.values.shape, len(centers)
         matrix = cupy.empty((n_rows, n_clusters), dtype)
         n_programs = ceil_div(n_rows, MATRIX_ROWS) * ceil_div(n_clusters, MATRIX_CENTERS)
-        prepare(
+        launch(
             self.card, distance.distance_matrix, n_programs,
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters), matrix,
             as_roots, n_features, rows.metric.p, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return matrix
 
     @or_array_operations
@@ -165,11 +178,11 @@ class TritonBackend(CupyBackend):
         verify(self, checks.check_distances, rows.values, rows.metric)
         n_rows, n_features = rows.values.shape
         distances = cupy.empty(n_rows, np.float64)
-        prepare(
+        launch(
             self.card, distance.label_distances, ceil_div(n_rows, DISTANCE_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, labels, distances,
             n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return distances
 
     def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
@@ -182,12 +195,12 @@ class TritonBackend(CupyBackend):
         verify(self, checks.check_cost, rows.values, rows.metric)
         (n_rows, n_features), n_copies = rows.values.shape, _count_copies(len(centers))
         found = self.zeros(limbs.ALL_LIMBS + n_copies * len(centers))
-        prepare(
+        launch(
             self.card, summing.add_costs, ceil_div(n_rows, DISTANCE_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), *self.weight_arguments(weights),
             centers, labels, found, np.int32(n_copies), np.int32(len(centers)),
             n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         found, *copy = self.all_to_host(found, *[centers] * (centers.nbytes <= MAX_SPARE_BYTES))
         sizes = found[limbs.ALL_LIMBS :].reshape(n_copies, -1).sum(axis=0)
         return Score(limbs.to_fraction(found[: limbs.ALL_LIMBS]), sizes, *copy)
@@ -196,11 +209,11 @@ class TritonBackend(CupyBackend):
     def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
         verify(self, checks.check_tally)
         sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
-        prepare(
+        launch(
             self.card, tallying.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
             distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
             seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
-        ).run()  # fmt: skip
+        )  # fmt: skip
 
     # Assignment
 
@@ -209,12 +222,12 @@ class TritonBackend(CupyBackend):
         verify(self, checks.check_stack, rows.values, rows.metric)
         n_problems, n_clusters, n_features = centers.shape
         n_rows = len(labels) // n_problems
-        prepare(
+        launch(
             self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, STACKED_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters),
             self.put(problems.astype(np.int32)), labels,
             n_features, rows.metric.p, STACKED_ROWS, STACKED_CENTERS, warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
 
     def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:
         return ScreenedRows(self, rows.values, n_clusters, points, str(screen))
@@ -230,7 +243,9 @@ class TritonBackend(CupyBackend):
     # Sums and centers
 
     @or_array_operations
-    def start_sums(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+    def start_sums(
+        self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums
+    ) -> None:
         self.reducer.add_all(rows.values, weights, labels, sums)
 
     @or_array_operations
@@ -241,9 +256,9 @@ class TritonBackend(CupyBackend):
     def means(
         self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
     ) -> Any:
-        launch = self.reducer.means_launch(sums, centers, dtype, as_directions)
+        prepared = self.reducer.means_launch(sums, centers, dtype, as_directions)
         means, report = cupy.empty(centers.shape, np.float64), self.zeros(status.SIZE)
-        launch.run(stream := current_stream(), old=centers, new=means, status=report)
+        prepared.run(stream := current_stream(), old=centers, new=means, status=report)
         update = status.QueuedUpdate(means, report, self._status_download)
         update.start_reading(stream)
         return update
@@ -259,29 +274,29 @@ class TritonBackend(CupyBackend):
         dtype: np.dtype[Any],
     ) -> Array:
         centers, key = cupy.empty(points.shape, np.float64), (points.shape, bound, metric, dtype)
-        if not (launch := self._extrapolations.get(key)):
+        if not (prepared := self._extrapolations.get(key)):
             (n_clusters, n_features), as_directions = points.shape, metric.is_cosine
             verify(self, checks.check_extrapolation, None, n_features, as_directions)
             rows, columns = elementwise_tile(max(n_features, 8), 256)
-            launch = self._extrapolations[key] = prepare(
+            prepared = self._extrapolations[key] = prepare(
                 self.card, center_kernels.extrapolate, ceil_div(n_clusters, rows),
-                points, earlier, np.float64(share), np.float64(bound), np.int32(n_clusters), centers,
-                np.int32(dtype == np.float32), int(as_directions), n_features, rows, columns,
-                warps=8,
+                points, earlier, np.float64(share), np.float64(bound), np.int32(n_clusters),
+                centers, np.int32(dtype == np.float32), int(as_directions), n_features, rows,
+                columns, warps=8,
             )  # fmt: skip
-        launch.set_float("share", share)
-        launch.run(points=points, earlier=earlier, centers=centers)
+        prepared.set_float("share", share)
+        prepared.run(points=points, earlier=earlier, centers=centers)
         return centers
 
     @or_array_operations
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         verify(self, checks.check_total)
         total = self.zeros(limbs.ALL_LIMBS)
-        prepare(
+        launch(
             self.card, summing.add_up, ceil_div(len(values), SUMMED_ROWS),
             values, *self.weight_arguments(weights), np.int32(len(values)), total, SUMMED_ROWS,
             warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return limbs.to_fraction(total.get())
 
     @or_array_operations
@@ -289,12 +304,30 @@ class TritonBackend(CupyBackend):
         verify(self, checks.check_counts)
         n_copies = _count_copies(n_clusters)
         counts = self.zeros(n_copies * n_clusters)
-        prepare(
+        launch(
             self.card, summing.count_labels, ceil_div(len(labels), SUMMED_ROWS),
             labels, *self.weight_arguments(weights), np.float64(rate), np.int32(len(labels)),
             counts, np.int32(n_copies), np.int32(n_clusters), SUMMED_ROWS, warps=8,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return counts.reshape(n_copies, n_clusters)
+
+    @or_array_operations
+    def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
+        verify(self, checks.check_draws)
+        n_rows, n_bits, n_draws = np.int32(len(shares)), len(shares).bit_length(), len(uniforms)
+        rate = shares.max(), np.int64(TICKET_BITS - n_bits)
+        tickets, found = cupy.empty(len(shares), np.int64), cupy.empty(n_draws + 1, np.int64)
+        launch(
+            self.card, sampling.issue_tickets, ceil_div(len(shares), DRAWN_ROWS),
+            shares, n_rows, *rate, tickets, DRAWN_ROWS,
+        )  # fmt: skip
+        launch(
+            self.card, sampling.find_holders, n_draws // DRAWS + 1,
+            tickets.cumsum(), n_rows, np.int32(n_bits), *rate, self.put(uniforms),
+            np.int32(n_draws), found, DRAWS,
+        )  # fmt: skip
+        rows = found.get()
+        return rows[:-1], float(rows.view(np.float64)[-1])
 
     @cached_property
     def _status_download(self) -> Download:

@@ -1,4 +1,4 @@
-"""Assignment by array operations: cuBLAS screens in float32, and what is left is decided exactly."""
+"""Assignment by array operations: cuBLAS screens in float32, and the rest is decided exactly."""
 
 import os
 from typing import TYPE_CHECKING
@@ -22,7 +22,11 @@ class CublasAssigner:
     """See `protocol.Assigner`. It encodes the rows once."""
 
     def __init__(self, backend: "CupyBackend", points: frame.Frame) -> None:
-        self.chunk_size, self.frame, self.offset = backend.chunk_size, points, backend.put(points.offset)
+        self.chunk_size, self.frame, self.offset = (
+            backend.chunk_size,
+            points,
+            backend.put(points.offset),
+        )
         self.gamma = frame.gamma_of(len(points.offset)) + (TF32_ERROR if _may_use_tf32() else 0)
         self.encoded: tuple[Array, Array] | None = None  # the rows' copy and widths
 
@@ -58,7 +62,7 @@ class CublasAssigner:
 
     def _encode_rows(self, values: Array) -> tuple[Array, Array]:
         copy, widths = cupy.empty(values.shape, np.float32), cupy.empty(len(values))
-        for chunk in row_chunks(*values.shape, self.chunk_size):
+        for chunk in row_chunks(len(values), values.shape[1], self.chunk_size):
             copy[chunk], _, widths[chunk] = self._encode(widen(cupy, values[chunk]))
         return copy, widths
 

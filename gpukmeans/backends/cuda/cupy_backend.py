@@ -125,7 +125,11 @@ class CupyBackend(ArrayBackend):
         return self._assigner_in(rows, n_clusters, self.frame_of(rows))
 
     def _assigner_in(self, rows: Rows, n_clusters: int, points: frame.Frame) -> Assigner:
-        return CublasAssigner(self, points) if rows.metric.has_means else StatelessAssigner(self.try_every_center)
+        return (
+            CublasAssigner(self, points)
+            if rows.metric.has_means
+            else StatelessAssigner(self.try_every_center)
+        )
 
     def _check_operations(self, job: "Job") -> None:
         """Check those that every such job needs."""

@@ -25,13 +25,14 @@ from gpukmeans.backends.sparse.matrix import SparseMatrix
 Answers: TypeAlias = Iterator[tuple[str, Any, Any]]
 
 HOST = ArrayBackend()
-DTYPES = np.dtype(np.float32), np.dtype(np.float64)
+DTYPES: list[np.dtype[Any]] = [np.dtype(np.float32), np.dtype(np.float64)]
 
 
 def check_range(backend: Any, values: Array) -> Answers:
     for name, X in problems.matrices(values, EUCLIDEAN, is_wild=True):
         found, wanted = backend.load(upload_like(X, values)), HOST.load(X)
-        yield f"the range of {name}", *([rows.largest, rows.smallest] for rows in (found, wanted))
+        yield f"the largest value of {name}", found.largest, wanted.largest
+        yield f"the smallest value of {name}", found.smallest, wanted.smallest
 
 
 def check_take(backend: Any, values: Array) -> Answers:
@@ -59,7 +60,11 @@ def check_matrix(backend: Any, values: Array, metric: Metric, dtype: Any, roots:
     for name, rows, host_rows in _loaded(values, metric, n_clusters=19):
         centers = problems.centers(host_rows, 19)
         found = backend.distance_matrix(rows, backend.put(centers), dtype, roots)
-        yield f"the distances of {name}", found, HOST.distance_matrix(host_rows, centers, dtype, roots)
+        yield (
+            f"the distances of {name}",
+            found,
+            HOST.distance_matrix(host_rows, centers, dtype, roots),
+        )
 
 
 def check_assignment(
@@ -113,7 +118,9 @@ def _check_sums(backend: Any, values: Array, add: Any, n_steps: int) -> Answers:
 def check_sort(backend: Any) -> Answers:
     n_clusters, block_rows = 700, 2304
     labels = np.random.default_rng(0).integers(n_clusters, size=5000, dtype=np.int32) // 3 * 3
-    order, ends = backend.all_to_host(*backend.reducer.sort(backend.put(labels), n_clusters, block_rows))
+    order, ends = backend.all_to_host(
+        *backend.reducer.sort(backend.put(labels), n_clusters, block_rows)
+    )
     keys = np.arange(len(labels)) // block_rows * n_clusters + labels
     yield "a permutation", np.sort(order), np.arange(len(labels))
     yield "an order", keys[order], np.sort(keys)
@@ -150,6 +157,14 @@ def check_counts(backend: Any) -> Answers:
     labels, weights = np.arange(4100, dtype=np.int32) % 7, problems.weights(4100)
     found = backend.count(backend.put(labels), 9, backend.put(weights), 2.0**20).get()
     yield "some counts", found.sum(axis=0), HOST.count(labels, 9, weights, 2.0**20)[0]
+
+
+def check_draws(backend: Any) -> Answers:
+    uniforms = np.r_[0, 1 - 2.0**-53, np.random.default_rng(0).random(140)]
+    for scale in 1.0, 1e-320, 0.0:
+        shares = problems.weights(1102) * scale
+        found, wanted = backend.draw(backend.put(shares), uniforms), HOST.draw(shares, uniforms)
+        yield "some draws", np.append(*found), np.append(*wanted)
 
 
 def check_tally(backend: Any) -> Answers:

@@ -84,6 +84,10 @@ def matrix_arguments(values: Array, wide_loads: bool = True) -> tuple[Any, ...]:
     return values, *(np.int64(stride // values.itemsize) for stride in values.strides)
 
 
+def launch(card: Card, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4) -> None:
+    prepare(card, kernel, n_programs, *arguments, warps=warps).run()
+
+
 def prepare(
     card: Card, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4, stages: int = 1
 ) -> Launch:

@@ -19,4 +19,6 @@ def is_dense(values: Any) -> bool:
 
 def upload_like(matrix: HostArray, like: Any) -> Array:
     """Return the matrix on the current card, in the layout of another. It needs two rows."""
-    return cupy.asarray(matrix) if is_dense(like) else cupy.asarray(matrix.repeat(2, axis=1))[:, ::2]
+    return (
+        cupy.asarray(matrix) if is_dense(like) else cupy.asarray(matrix.repeat(2, axis=1))[:, ::2]
+    )

@@ -16,7 +16,7 @@ MIN_ROWS, MAX_ROWS = 8, 300  # the most is more than any kernel takes in one pro
 MAX_VALUES, MAX_PRODUCTS = 1 << 14, 1 << 21
 POWER_COST = 16  # of a fractional power, in products
 MAX_PLAIN_POWER = 40
-# With these in its limbs, a sum has carries, borrows, leading zeros, ties, and ties broken far below.
+# With these in its limbs, a sum has carries, borrows, leading zeros, ties, and digits below a tie.
 DIGITS = [0, 0, 0, 1, 1, -1, 1 << 11, 1 << 11, 3 << 11, 1 << 31, (1 << 32) - 1, 1 << 40, -(1 << 45)]
 
 
@@ -68,7 +68,7 @@ def centers(rows: Rows, n_clusters: int) -> HostArray:
     """
     rng, X = np.random.default_rng(0), widen(np, rows.values)
     some, others = X[rng.integers(len(X) // 2, size=(2, n_clusters))]
-    found = some + (others - some) * rng.uniform(0.05, 0.5, (n_clusters, 1))
+    found: HostArray = some + (others - some) * rng.uniform(0.05, 0.5, (n_clusters, 1))
     for row, places in enumerate([[0, -1], [1, 2], [3, 131, 259], [4, -2], [5, 13]]):
         places = [place for place in places if -n_clusters <= place < n_clusters]
         nudges = 2.0**-10 + 2.0**-40 * (row > 0) * np.arange(len(places), 0, -1)[:, None]
@@ -93,7 +93,9 @@ def sums(n_features: int) -> Iterator[ClusterSums]:
     n_clusters = max(2048 // n_features, 3) | 1
     for first_limb, n_limbs in (31, 5), (28, 2):
         shape = n_clusters, n_limbs, width
-        found = np.where(rng.random(shape) < 0.1, rng.integers(1 << 36, size=shape), rng.choice(DIGITS, shape))
+        found = np.where(
+            rng.random(shape) < 0.1, rng.integers(1 << 36, size=shape), rng.choice(DIGITS, shape)
+        )
         weight = found[:, :, n_features]
         weight[:] = np.abs(weight)
         weight[:, -1] |= 1

@@ -11,7 +11,7 @@ from gpukmeans.backends.cuda import known_answers as checks
 from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import reduction
-from gpukmeans.backends.cuda.launcher import Launch, matrix_arguments, prepare
+from gpukmeans.backends.cuda.launcher import Launch, launch, matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import elementwise_tile
 from gpukmeans.backends.protocol import Array, ClusterSums
 
@@ -36,21 +36,23 @@ class Reducer:
 
     def move(self, values: Array, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
         """The same sums always come with the same rows and weights, though at any address."""
-        if not (launch := self._moves.get(sums)):
+        if not (prepared := self._moves.get(sums)):
             verify(self.backend, checks.check_moves, values)
             n_rows, n_features = values.shape
             rows, columns = elementwise_tile(n_features, 1024)
-            launch = self._moves[sums] = prepare(
+            prepared = self._moves[sums] = prepare(
                 self.card, reduction.move_rows, ceil_div(n_rows, SCANNED_ROWS),
                 *self._arguments(values, weights, labels, sums), n_features, sums.limbs.shape[2],
                 SCANNED_ROWS, min(rows, 32), columns, warps=8,
             )  # fmt: skip
         if weights is None:
-            launch.run(X=values, labels=labels)
+            prepared.run(X=values, labels=labels)
         else:
-            launch.run(X=values, labels=labels, weights=weights)
+            prepared.run(X=values, labels=labels, weights=weights)
 
-    def add_all(self, values: Array, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
+    def add_all(
+        self, values: Array, weights: Array | None, labels: Array, sums: ClusterSums
+    ) -> None:
         if len(labels) < max(MIN_SORTED_ROWS, MIN_SORTED_ROWS_PER_CLUSTER * len(sums.limbs)):
             self.move(values, weights, labels, sums)
         else:
@@ -58,30 +60,35 @@ class Reducer:
             self.add_sorted(values, weights, labels, sums, round_up(block_rows, RUN_ROWS))
 
     def add_sorted(
-        self, values: Array, weights: Array | None, labels: Array, sums: ClusterSums, block_rows: int
+        self,
+        values: Array,
+        weights: Array | None,
+        labels: Array,
+        sums: ClusterSums,
+        block_rows: int,
     ) -> None:
         verify(self.backend, checks.check_first_sums, values)
         (n_rows, n_features), (n_clusters, n_limbs, width) = values.shape, sums.limbs.shape
         order, ends = self.sort(labels, n_clusters, block_rows)
         rows, columns = elementwise_tile(n_features, 256)
         n_tiles = ceil_div(n_features, columns) + 1
-        prepare(
+        launch(
             self.card, reduction.add_sorted_rows,
             ceil_div(n_rows, RUN_ROWS) * ceil_div(n_limbs, 2) * n_tiles,
             *self._arguments(values, weights, labels, sums), order, ends, np.int32(n_clusters),
             np.int32(block_rows), n_features, width, RUN_ROWS, rows, columns, warps=1,
-        ).run()  # fmt: skip
+        )  # fmt: skip
 
     def sort(self, labels: Array, n_clusters: int, block_rows: int) -> tuple[Array, Array]:
         """See `sort_rows`."""
         verify(self.backend, checks.check_sort)
         n_blocks = ceil_div(len(labels), block_rows)
         order, ends = cupy.empty_like(labels), cupy.empty((n_blocks, n_clusters), np.int32)
-        prepare(
+        launch(
             self.card, reduction.sort_rows, n_blocks,
             labels, np.int32(len(labels)), np.int32(n_clusters), np.int32(block_rows), order, ends,
             SORTED_ROWS, SORTED_CLUSTERS, warps=16,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return order, ends
 
     def means_launch(
@@ -89,17 +96,17 @@ class Reducer:
     ) -> Launch:
         """Return a launch that still needs its `old`, `new` and `status`."""
         launches = self._means.get(sums) or self._means.setdefault(sums, {})
-        if not (launch := launches.get((dtype, as_directions))):
+        if not (prepared := launches.get((dtype, as_directions))):
             (n_clusters, n_features), (_, n_limbs, width) = centers.shape, sums.limbs.shape
             verify(self.backend, checks.check_means, None, n_features, as_directions)
             rows, columns = elementwise_tile(max(n_features, 8), 256)
-            launch = launches[dtype, as_directions] = prepare(
+            prepared = launches[dtype, as_directions] = prepare(
                 self.card, center_kernels.take_means, ceil_div(n_clusters, rows),
                 sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
                 np.int32(n_clusters), centers, centers, sums.moved, np.int32(dtype == np.float32),
                 int(as_directions), n_features, width, rows, columns, warps=8,
             )  # fmt: skip
-        return launch
+        return prepared
 
     def _arguments(
         self, values: Array, weights: Array | None, labels: Array, sums: ClusterSums

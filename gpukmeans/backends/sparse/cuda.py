@@ -13,7 +13,7 @@ from gpukmeans.backends.cuda.fallback import give_up_kernels
 from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels.distance import LANES, fold
 from gpukmeans.backends.cuda.known_answers import check_sparse
-from gpukmeans.backends.cuda.launcher import prepare
+from gpukmeans.backends.cuda.launcher import launch
 from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.sparse.backend import SparseBackend
@@ -29,17 +29,17 @@ class TritonSparseBackend(SparseBackend):
         # In Fortran order, the centers that meet an entry are neighbors in memory.
         return super().distance_chunks(rows, cupy.ascontiguousarray(centers.T).T)
 
-    def _distances(self, *arguments: Any) -> Array:  # type: ignore[override]
+    def _distances(self, *arguments: Any) -> Array:
         error = None
         if not self.dense.has_failed:
             try:
-                return self._launch(*arguments)
+                return self._launched(*arguments)
             except KernelError as caught:
                 error = caught
         give_up_kernels(self.dense, error)
         return super()._distances(*arguments)
 
-    def _launch(
+    def _launched(
         self, rows: SparseRows, chunk: slice, centers: Array, norms: Array, ids: Array
     ) -> Array:
         (starts, columns, values), n_ids = rows.entries, ids.shape[1]
@@ -47,14 +47,14 @@ class TritonSparseBackend(SparseBackend):
         tile_centers = min(1 << (n_ids - 1).bit_length(), MOST_TILE_CENTERS)
         tile_rows = TILE // tile_centers
         verify(self.dense, check_sparse, rows.values, rows.metric, tile_centers)
-        prepare(
+        launch(
             self.dense.card, sparse_distances,
             ceil_div(len(out), tile_rows) * ceil_div(n_ids, tile_centers),
             starts, columns, values, rows.divisors, np.int64(chunk.start), np.int32(len(out)),
             centers, *(np.int64(stride // centers.itemsize) for stride in centers.strides), norms,
             ids, np.int64(len(ids) > 1), np.int32(n_ids), out,
             rows.metric.is_cosine, tile_rows, tile_centers,
-        ).run()  # fmt: skip
+        )  # fmt: skip
         return out
 
 

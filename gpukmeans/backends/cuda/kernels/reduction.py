@@ -187,7 +187,7 @@ def add_sorted_rows(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """One warp adds RUN rows. The grid is [runs, pairs of limbs, tiles of columns + 1], laid flat."""
+    """One warp adds RUN rows. The grid is [runs, pairs of limbs, column tiles + 1], flat."""
     N_TILES: tl.constexpr = (D + COLUMNS - 1) // COLUMNS
     tile, rest = tl.program_id(0) % (N_TILES + 1), tl.program_id(0) // (N_TILES + 1)
     limb, start = rest % tl.cdiv(n_limbs, 2) * 2, rest // tl.cdiv(n_limbs, 2) * RUN

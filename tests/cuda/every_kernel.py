@@ -1,13 +1,15 @@
-"""Launch every GPU kernel on small, ragged shapes: `python -m tests.every_kernel`.
+"""Launch every GPU kernel on small, ragged shapes: `python -m tests.cuda.every_kernel`.
 
 This is what compute-sanitizer watches, and what the tests of the machine code compile.
 """
 
+import cupy
 import numpy as np
 from scipy import sparse
 
 from gpukmeans.algorithms.silhouette import silhouettes
 from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.cuda.backend import TritonBackend
 from gpukmeans.backends.limbs import empty_sums
 from gpukmeans.backends.metrics import COSINE, EUCLIDEAN, minkowski
 from gpukmeans.backends.sparse.choice import backend_for
@@ -27,28 +29,31 @@ SHAPES = [
 ]
 
 
-def launch_every_kernel(shapes=SHAPES):
-    from gpukmeans.backends.cuda.backend import TritonBackend
-
-    class UnverifiedBackend(TritonBackend):
-        def verify(self, *arguments):
-            """Without this, kernels that are only compiled would be refused."""
-
+def launch_every_kernel(card, shapes=SHAPES):
     rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
     for screen, n_features, n_clusters, metric in shapes:
-        backend = UnverifiedBackend(discovery.open_backend(None).card, screen)
+        backend = TritonBackend(card, screen)
         X = rng.standard_normal((141, n_features), dtype)
         X[-1] = X[0] = X[1]  # a tie, for the exact decision
         with backend.active():
             rows = backend.load(X, metric)
-            centers = backend.take(rows, backend.xp.arange(n_clusters))
+            centers = backend.take(rows, cupy.arange(n_clusters))
             assigner = backend.assigner(rows, n_clusters)
-            sums = empty_sums(backend, rows, None, n_clusters)
+            sums, labels = (
+                empty_sums(backend, rows, None, n_clusters),
+                assigner.assign(rows, centers),
+            )
+            backend.reducer.add_sorted(rows.values, None, labels, sums, 256)
+            means = backend.means(sums, centers, dtype, metric.is_cosine).centers
+            centers = backend.extrapolate(means, centers, 0.5, 9.0, metric, dtype)
             backend.reduce(rows, None, assigner.assign(rows, centers), sums)
-            centers = backend.means(sums, centers, dtype, metric.is_cosine).centers
-            backend.total(backend.label_distances(rows, centers, assigner.assign(rows, centers)))
+            backend.score(rows, None, centers, labels)
+            distances = backend.label_distances(rows, centers, labels)
             backend.distance_matrix(rows, centers[:17], dtype)
             if screen == "direct":
+                backend.total(distances)
+                backend.count(labels, n_clusters, None, 1.0)
+                backend.draw(distances, rng.random(5))
                 silhouettes(backend, rows, np.arange(35), np.arange(35) % 3, np.ones(35))
                 stacked = backend.put(rng.standard_normal((3, n_clusters, n_features)))
                 backend.nearest_each(rows, stacked, np.array([0, 2]), sums.labels)
@@ -59,7 +64,8 @@ def launch_every_kernel(shapes=SHAPES):
 
 
 if __name__ == "__main__":
-    # Without the pool each array is an allocation of its own, whose ends a sanitizer can see.
-    getattr(discovery.import_cupy().cuda, "set_allocator", lambda allocator: None)(None)
-    launch_every_kernel()
+    if cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc:
+        cupy.cuda.set_allocator(None)  # a sanitizer cannot see the ends of arrays within the pool
+    launch_every_kernel(discovery.open_backend(None).card)
+    assert not discovery.faults, discovery.faults
     print(f"Launched every kernel on {len(SHAPES)} shapes.")
