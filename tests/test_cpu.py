@@ -9,7 +9,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from skimage import data
 
 from gpukmeans import KMeans
 from gpukmeans.backends import selection, threads
@@ -33,6 +32,8 @@ def peak_bytes(call):
 
 @pytest.mark.parametrize("name", ["pixels", "wide"])
 def test_any_thread_count_gives_the_same_bits(name, monkeypatch):
+    from skimage import data
+
     pixels = data.retina().reshape(-1, 3)[::4].astype(np.float32)
     X, k = (pixels, 32) if name == "pixels" else (blobs(8000, 200), 300)
     fits = []

@@ -28,28 +28,44 @@ def greatest_bits(xp, values, labels):
 # By name: a function of the array module and some arrays, and those arrays
 OPERATIONS = {
     "arithmetic": (lambda xp, a, b: xp.stack([a + b, a - b, a * b, b / (a + 1)]), FLOATS, SIGNED),
-    "mixed types": (lambda xp, i, a: i * 2.0**48 + (i > 0) * 0.5 + i / (i % 9 + 1) + i * a, INTEGERS, FLOATS),
+    "mixed types": (
+        lambda xp, i, a: i * 2.0**48 + (i > 0) * 0.5 + i / (i % 9 + 1) + i * a,
+        INTEGERS,
+        FLOATS,
+    ),
     "bits": (lambda xp, i: (i >> 32) + (i & 0xFFFF) << 7 | i // 9, INTEGERS),
-    "astype": (lambda xp, i: i.astype(np.float64).astype(np.int64) + (i / 7).astype(np.int64), INTEGERS),
+    "astype": (
+        lambda xp, i: i.astype(np.float64).astype(np.int64) + (i / 7).astype(np.int64),
+        INTEGERS,
+    ),
     "float16": (lambda xp, h: h.astype(np.float64), np.float16([6e-8, 3e-5, 0.1, 65504])),
     "copies of float32": (lambda xp, f, i: f[::-1].copy()[i], np.float32(FLOATS[:7]), LABELS),
     "abs copysign": (lambda xp, a, b: xp.copysign(xp.abs(a), b), SIGNED[::-1], SIGNED),
     "sqrt": (lambda xp, a: xp.sqrt(a), FLOATS),
     "ceil rint trunc": (lambda xp, a: xp.stack([xp.ceil(a), xp.rint(a), xp.trunc(a)]), SIGNED),
     "frexp": (lambda xp, a: xp.frexp(a)[1], FLOATS),
-    "ldexp": (lambda xp, a: xp.stack([xp.ldexp(a, np.int32(e)) for e in (-1080, -60, 500)]), SIGNED),
+    "ldexp": (
+        lambda xp, a: xp.stack([xp.ldexp(a, np.int32(e)) for e in (-1080, -60, 500)]),
+        SIGNED,
+    ),
     "maximum minimum": (lambda xp, a, b: xp.maximum(a, b) - xp.minimum(a, 1e-310), FLOATS, SIGNED),
-    "clip where": (lambda xp, a: xp.where(a > 0, xp.clip(a, -1e-310, 1 + 2.0**-50), np.inf), SIGNED),
+    "clip where": (
+        lambda xp, a: xp.where(a > 0, xp.clip(a, -1e-310, 1 + 2.0**-50), np.inf),
+        SIGNED,
+    ),
     "max min": (lambda xp, t: t.max(axis=1) - t.min(axis=0) + t.max() - t.min(), TIED),
     "argmin": (lambda xp, t: t.argmin(axis=0) * 10 + t.argmin(axis=1) + 100 * t.argmin(), TIED),
     "sum cumsum": (lambda xp, i: i.cumsum() + i.reshape(10, 10).cumsum(axis=1).sum(), INTEGERS),
     "any": (lambda xp, a: a[:, None].any(axis=1), FLOATS),
     "bincount": (lambda xp, i, w: xp.bincount(i, w, 9), LABELS, (INTEGERS >> 9) * 1.0),
     "maximum.at": (greatest_bits, TIED.ravel(), LABELS),
-    "searchsorted": (lambda xp, i: xp.searchsorted(i, i[::-1] - 1, side="right"), 2**60 + np.sort(LABELS).astype(int)),
+    "searchsorted": (
+        lambda xp, i: xp.searchsorted(i, i[::-1] - 1, side="right"),
+        2**60 + np.sort(LABELS).astype(int),
+    ),
     "argsort": (lambda xp, t: xp.argsort(t, axis=1, kind="stable"), TIED),
     "flatnonzero nonzero": (lambda xp, a: xp.flatnonzero(a) + xp.nonzero(a)[0], FLOATS),
-}  # fmt: skip
+}
 # These only make or rearrange arrays.
 WITHOUT_ARITHMETIC = {
     *("arange", "asarray", "ascontiguousarray", "asnumpy", "concatenate", "empty", "empty_like"),

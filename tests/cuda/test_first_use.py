@@ -3,6 +3,8 @@
 import re
 import signal
 import warnings
+from collections import Counter
+from unittest import mock
 
 import cupy
 import numpy as np
@@ -20,6 +22,7 @@ from gpukmeans.cli.main import main
 from tests.checks import assert_same_fit, blobs, run_python
 from tests.cuda.every_kernel import SHAPES, launch_every_kernel
 from tests.emulator import driver, libraries, streams
+from tests.emulator.decoder import Program
 
 X = blobs(2100, 17)
 
@@ -67,7 +70,7 @@ def programs():
         ("magnitude_range", "max.s64", "min.s64"),
         ("take_rows", "cvt.f64.f32", "cvt.f64.f16"),
         ("screen_dots", "max.f32", "min.f32"),
-        ("select_rows", "sub.rn.f32", "add.rn.f32"),
+        ("select_rows", "setp.leu.f32", "setp.nan.f32"),
         ("decide_candidates", "setp.lt.f64", "setp.gt.f64"),
         ("add_sorted_rows", "shr.s64", "shl.b64"),
         ("move_rows", "neg.s64", "abs.s64"),
@@ -148,17 +151,21 @@ def test_when_cublas_fails_too(machine, monkeypatch):
 
 @pytest.mark.parametrize("shape", [SHAPES[i] for i in (0, 3, 5, 6, 8)], ids=str)
 def test_the_checks_run_every_instruction_of_every_kernel(monkeypatch, shape):
-    reached = {}
+    def run(program, *arguments, real=Program.run, **options):
+        program.was_run.fill(False)
+        counts = real(program, *arguments, **options)
+        if first_use._running:
+            reached[program] = reached.get(program, False) | program.was_run
+        return counts
 
     def compare(answers, real=first_use._compare):
-        streams.drain()
-        for program in programs():
-            program.was_run = reached.setdefault(program, np.zeros_like(program.was_run))
+        if len(first_use._running) == 1:  # the fit's own work must not count
+            with mock.patch.object(first_use, "_running", set()):
+                streams.drain()
         real(answers)
-        streams.drain()
-        for program in programs():  # what the fit itself runs must not count
-            program.was_run = reached.setdefault(program, program.was_run).copy()
 
+    reached = {}
+    monkeypatch.setattr(Program, "run", run)
     monkeypatch.setattr(first_use, "_compare", compare)
     launch_every_kernel(discovery.open_backend(0).card, [shape])
     missed = [
@@ -167,7 +174,7 @@ def test_the_checks_run_every_instruction_of_every_kernel(monkeypatch, shape):
         for statement, was_run in zip(program.entry.statements, reached[program], strict=False)
         if not was_run
     ]
-    assert not missed
+    assert not missed, Counter(name for name, _ in missed)
 
 
 @pytest.mark.parametrize("view", [np.s_[:, :], np.s_[1:], np.s_[::-1]], ids=str)

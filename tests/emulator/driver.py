@@ -140,6 +140,8 @@ def copy_async(target, source, size, kind, handle):
         memory.check(target, size, stream)
         ctypes.memmove(target, source if staged is None else staged, size)
 
+    if not to_type:  # a fault in earlier work must not leave this copy behind
+        stream.mark().reach()
     kind = "download" if to_type < 2 else "upload" if from_type < 2 else "copy"
     stream.enqueue(work, Call(kind, n_bytes=size))
     if not to_type:

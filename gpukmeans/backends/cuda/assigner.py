@@ -172,7 +172,9 @@ class ScreenedRows:
         )  # fmt: skip
         preparers = {DIRECT: self._prepare_direct, POWERS: self._prepare_powers}
         self.score = preparers.get(screen, self._prepare_dots)()
-        self.decide = self._prepare_decision(any_centers)
+        self.decide = self._prepare_decision(
+            any_centers, DECIDING_WARPS * backend.n_multiprocessors
+        )
 
     @property
     def n_bytes(self) -> int:
@@ -252,8 +254,7 @@ class ScreenedRows:
             warps=tile.warps, stages=tile.stages,
         )  # fmt: skip
 
-    def _prepare_decision(self, centers: Array) -> Launch:
-        n_programs = DECIDING_WARPS * self.card.n_multiprocessors
+    def _prepare_decision(self, centers: Array, n_programs: int) -> Launch:
         inputs = *matrix_arguments(self.values), centers, np.int32(self.n_clusters), self.open_rows
         outputs = self.counts, self.labels, self.counters, self.n_features, self.p
         if self.screen in (DIRECT, POWERS):

@@ -114,7 +114,7 @@ class TritonBackend(CupyBackend):
         def measure(part: Array) -> None:
             verify(self, checks.check_range, part)
             rows, columns = elementwise_tile(n_features, 2048)
-            n_programs = min(ceil_div(len(part), rows), 8 * self.card.n_multiprocessors)
+            n_programs = min(ceil_div(len(part), rows), 8 * self.n_multiprocessors)
             launch(
                 self.card, summing.magnitude_range, n_programs,
                 *matrix_arguments(part), np.int32(len(part)), found, n_features, rows, columns,

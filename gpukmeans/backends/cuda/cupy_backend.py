@@ -41,7 +41,7 @@ class CupyBackend(ArrayBackend):
     tile_side = 4096
 
     def __init__(self, card: Card) -> None:
-        self.card = card
+        self.card, self.n_multiprocessors = card, card.n_multiprocessors
         self.device = f"cuda:{card.number}"
         self.job: Job | None = None
 

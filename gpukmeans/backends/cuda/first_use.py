@@ -34,8 +34,10 @@ def verify(backend: Any, check: Check, values: Array | None = None, *options: An
             return
         _running.add(key)
         try:
+            own = backend.__class__(backend.card)
+            own.n_multiprocessors = 1  # so that programs loop over even a small problem
             with np.errstate(all="ignore"):
-                _compare(check(backend, *([] if values is None else [values]), *options))
+                _compare(check(own, *([] if values is None else [values]), *options))
         finally:
             _running.remove(key)
         _passed.add(key)

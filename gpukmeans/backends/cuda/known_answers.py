@@ -7,6 +7,7 @@ user's rows. A check yields (what, found, wanted); see `first_use.py`.
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,11 +26,14 @@ from gpukmeans.backends.sparse.matrix import SparseMatrix
 Answers: TypeAlias = Iterator[tuple[str, Any, Any]]
 
 HOST = ArrayBackend()
+COPIED_ROWS, COPIED_VALUES = 2400, 1 << 16
+PADDING_VALUES = 1 << 15  # make each program carry its extremes through further tiles
 DTYPES: list[np.dtype[Any]] = [np.dtype(np.float32), np.dtype(np.float64)]
 
 
 def check_range(backend: Any, values: Array) -> Answers:
     for name, X in problems.matrices(values, EUCLIDEAN, is_wild=True):
+        X = np.r_[X, np.zeros((PADDING_VALUES // X.shape[1], X.shape[1]), X.dtype)]
         found, wanted = backend.load(upload_like(X, values)), HOST.load(X)
         yield f"the largest value of {name}", found.largest, wanted.largest
         yield f"the smallest value of {name}", found.smallest, wanted.smallest
@@ -73,10 +77,15 @@ def check_assignment(
     """The later steps move the centers a little and then a lot, which bounds must follow."""
     for name, rows, host_rows in _loaded(values, metric, n_clusters=n_clusters):
         points = frame.frame_of(widen(np, host_rows.values), metric)
+        # Copies fill the kernels' largest tiles, and cost NumPy nothing.
+        X = host_rows.values
+        n_copies = max(min(COPIED_ROWS // len(X), COPIED_VALUES // X.size), 1)
+        rows = replace(rows, values=upload_like(np.tile(X, (n_copies, 1)), values))
         assigner = backend.screened(rows, n_clusters, points, screen)
         for centers in problems.steps(host_rows, n_clusters):
             found = assigner.assign(rows, backend.put(centers))
-            yield f"the labels of {name}", found, HOST.try_every_center(host_rows, centers)
+            wanted = HOST.try_every_center(host_rows, centers)
+            yield f"the labels of {name}", found, np.tile(wanted, n_copies)
 
 
 def check_stack(backend: Any, values: Array, metric: Metric) -> Answers:
@@ -140,7 +149,7 @@ def check_means(backend: Any, n_features: int, as_directions: bool) -> Answers:
 def check_extrapolation(backend: Any, n_features: int, as_directions: bool) -> Answers:
     points = problems.made_up(np.dtype(np.float64), n_features, 35, is_wild=True)
     metric, earlier = COSINE if as_directions else EUCLIDEAN, np.ascontiguousarray(points[::-1])
-    for share, dtype in zip((0.0, 0.7, 0.7), (DTYPES[0], *DTYPES), strict=True):
+    for share, dtype in product((0.0, 0.7), DTYPES):
         found = backend.extrapolate(*map(backend.put, (points, earlier)), share, 9.0, metric, dtype)
         yield "some centers", found, HOST.extrapolate(points, earlier, share, 9.0, metric, dtype)
 
@@ -168,10 +177,10 @@ def check_draws(backend: Any) -> Answers:
 
 
 def check_tally(backend: Any) -> Answers:
-    rng, labels = np.random.default_rng(0), np.arange(37, dtype=np.int32) // 8
-    closing = np.where(np.arange(37) % 8 == 7, 5.0, 0.0)
-    wanted = Tally(labels, rng.random(37), closing, *rng.random((3, 37)))
-    found, distances = Tally(*map(backend.put, wanted)), rng.random((37, 37))
+    rng, numbers = np.random.default_rng(0), np.arange(39, dtype=np.int32)
+    closing = np.where(numbers % 5 == 2, 5.0, 0.0)  # at every place of an unrolled loop
+    wanted = Tally((numbers + 2) // 5, rng.random(39), closing, *rng.random((3, 39)))
+    found, distances = Tally(*map(backend.put, wanted)), rng.random((39, 39))
     backend.add_distances(backend.put(distances), found, found)
     HOST.add_distances(distances, wanted, wanted)
     for name in "running", "own", "other":
@@ -180,7 +189,8 @@ def check_tally(backend: Any) -> Answers:
 
 def check_sparse(backend: Any, values: SparseMatrix, metric: Metric, n_clusters: int) -> Answers:
     """That kernel serves any number of columns, so only a few are kept."""
-    made_up = problems.made_up(values.dtype, 19, 140)
+    made_up = problems.made_up(values.dtype, 19, 280)
+    made_up[128:256] = 0  # a whole tile without entries
     sample = values.csr[:140]
     sample = sample[:, np.union1d(sample.indices[:200], [0])]
     sample.data[~(np.abs(sample.data) < 1e100)] = 0

@@ -83,7 +83,7 @@ struct RunningWarp : Warp {
             operands = launch.operands + instruction.first_operand;
             active = lanes_for(instruction, path.lanes);
             counts.instructions++;
-            launch.was_run[path.next] |= active != 0;
+            launch.was_run[path.next] = true;
             path = {path.next + 1, path.lanes};
             if (!active) continue;
             if (instruction.handler) {

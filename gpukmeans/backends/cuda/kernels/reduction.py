@@ -69,7 +69,8 @@ def move_rows(
     count = tl.sum(moves)
     if count > 0:
         tl.atomic_add(n_moved, count.to(tl.int64), sem="relaxed")
-        _move(shares, limbs + D, old, new, first_limb, n_limbs, WIDTH)
+        # No weight is negative. Saying so spares a second copy of the loop.
+        _move(tl.abs(shares), limbs + D, old, new, first_limb, n_limbs, WIDTH)
         ranks = tl.where(moves > 0, tl.cumsum(moves, 0) - 1, -1)
         for first in range(0, count, ROWS):
             wanted = first + tl.arange(0, ROWS)

@@ -127,6 +127,7 @@ def screen_dots(
     class_least = tl.full((ROWS, CLASSES), INFINITY, tl.float32)
     class_second = tl.full((ROWS, CLASSES), INFINITY, tl.float32)
     class_tile = tl.zeros((ROWS, CLASSES), tl.int32)
+    tl.assume(n_tiles > 0)
     for tile in range(n_tiles):
         dots = tl.zeros((ROWS, CENTERS), tl.int32 if IN_BYTES else tl.float32)
         if DEPTH == PADDED:
