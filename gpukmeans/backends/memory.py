@@ -34,7 +34,8 @@ class Needs(NamedTuple):
 def needs_of(job: Job, backend: Backend) -> Needs:
     """Return the most that a fit allocates on the backend, with a screening copy in float32."""
     n_features, k = job.matrix.shape[1], job.n_clusters
-    fixed = CENTER_BYTES * k * (n_features + 8) + 32 * min(9 * k * k, MERGE_CELLS)
+    fixed = CENTER_BYTES * seeding_batch(k, n_features) * (n_features + 8)
+    fixed += 32 * min(9 * k * k, MERGE_CELLS)
     fixed += workspace_of(job, backend) + (0 if job.metric.has_means else _medians_of(backend))
     n_columns, size = working_columns(job.matrix), job.matrix.dtype.itemsize
     if backend.device != "cpu":
@@ -43,6 +44,11 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
     read = 3 * size * n_columns * job.is_read_in_parts
     return Needs(fixed, ROW_BYTES + min(k // 16 + 2, BOUND_BYTES) + read, 4 * n_columns + 32)
+
+
+def seeding_batch(n_clusters: int, n_features: int) -> int:
+    """Return the centers that a round of seeding draws: more than k if they are few and small."""
+    return max(n_clusters, min(16, 2**14 // (n_features + 8)))
 
 
 def upload_of(job: Job, backend: Backend) -> int:
