@@ -16,6 +16,7 @@ from gpukmeans.algorithms.seeding import random_rows
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.drawing import draw_with_total
 from gpukmeans.backends.labelings import Cells, Shares
+from gpukmeans.backends.memory import seeding_batch
 from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.shard import Shard
 
@@ -27,21 +28,24 @@ OUTLIER_SHARE = 0.1  # of the cost
 
 
 def merged_cells(data: Dataset, random_state: np.random.RandomState) -> Array:
-    """Add two batches to k centers and merge back to k. Ordinary data needs one such cycle.
+    """Add two batches of centers to a first, and merge down to k. Ordinary data needs one cycle.
 
     The farthest groups take all the draws of a round, and hide the next farthest until they have a
-    center. So cycles go on while the last round cuts the cost steeply and still leaves outliers.
+    center. So while the last round cuts the cost steeply and still leaves outliers, the k centers
+    become the first batch of another cycle.
     """
-    centers, last_cost = data.take(random_rows(data, random_state)), math.inf
-    for _ in range(MAX_CYCLES):
+    count = seeding_batch(data.n_clusters, data.n_features)
+    centers, last_cost = data.take(random_rows(data, random_state, count)), math.inf
+    for cycle in range(MAX_CYCLES):
         cells = with_batch(data, None, centers)
-        rows, cost = draw_batch(data, cells, random_state)
+        rows, cost = draw_batch(data, cells, count, random_state)
         if cost >= (1 - MIN_CYCLE_GAIN) * last_cost:
             break
         cells = with_batch(data, cells, data.take(rows))
-        rows, cost_before = draw_batch(data, cells, random_state)
+        rows, cost_before = draw_batch(data, cells, count, random_state)
         cells = with_batch(data, cells, data.take(rows))
-        centers, last_cost = _merged(data, cells), cost
+        centers = _merged(data, cells)
+        last_cost = cost if cycle else math.inf  # the random rows may be more than k
         cost_left = float(data.total(Shares(cells)))
         if not (0 < cost_left < STEEP_DROP * cost_before and _has_outliers(data, cells, cost_left)):
             break
@@ -57,10 +61,9 @@ def with_batch(data: Dataset, cells: Cells | None, batch: Array) -> Cells:
 
 
 def draw_batch(
-    data: Dataset, cells: Cells, random_state: np.random.RandomState
+    data: Dataset, cells: Cells, count: int, random_state: np.random.RandomState
 ) -> tuple[HostArray, float]:
-    """Return k rows drawn by weight · distance, and the sum of that over all rows."""
-    count = data.n_clusters
+    """Return rows drawn by weight · distance, and the sum of that over all rows."""
     rows, cost = draw_evenly(data, Shares(cells), count, random_state)
     if cost and len(distinct := np.unique(rows)) < count:
         # A row that is drawn twice is an outlier. The next costliest take its spare places.

@@ -56,9 +56,8 @@ def refine(
 
 
 def _proposals(data: Dataset, best: Clustering, may_guess: bool) -> Iterator[Array]:
-    if data.n_clusters > 2:
-        data.assign(best.centers)
-        yield from propose_swaps(data, may_guess)
+    data.assign(best.centers)
+    yield from propose_swaps(data, may_guess)
     if data.n_rows * data.n_clusters <= MOST_ROW_MOVE_CELLS:
         data.assign(best.centers)
         yield from propose_row_moves(data)

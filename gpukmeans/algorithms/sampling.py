@@ -40,7 +40,8 @@ def representative_sample(data: Dataset, size: int, random_state: np.random.Rand
     for _ in range(MAX_ROUNDS):
         if not sample.is_skewed or sample.mean_distance > STEEP_DROP * last_mean:
             break
-        cells = with_batch(data, cells, data.take(draw_batch(data, cells, random_state)[0]))
+        rows, _ = draw_batch(data, cells, data.n_clusters, random_state)
+        cells = with_batch(data, cells, data.take(rows))
         sample, last_mean = _draw_sample(data, cells, size, random_state), sample.mean_distance
     return data.subset(sample.rows, sample.weights)
 

@@ -13,9 +13,12 @@ from gpukmeans.backends.labelings import Shares
 from gpukmeans.backends.protocol import HostArray
 
 
-def random_rows(data: Dataset, random_state: np.random.RandomState) -> HostArray:
+def random_rows(
+    data: Dataset, random_state: np.random.RandomState, count: int | None = None
+) -> HostArray:
     """Return distinct rows, drawn in proportion to their weights; repeats if too few have any."""
-    return np.resize(_draw_distinct(data, data.n_clusters, random_state), data.n_clusters)
+    count = count or data.n_clusters
+    return np.resize(_draw_distinct(data, count, random_state), count)
 
 
 def plusplus_rows(
