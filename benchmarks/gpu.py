@@ -2,6 +2,7 @@
 
 The data is on the card before the clock starts. A library's time per iteration is its whole call
 over the iterations it ran, so ours includes validation, the screening copy and the inertia.
+`benchmarks.gpu_work` counts calls and instructions with no card.
 Exits with 1 if we miss a target or give a wrong label.
 """
 
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import cupy
 import torch
 
 from benchmarks.report import print_header, print_row
@@ -137,6 +139,12 @@ def race(contender: Contender, X: Any, start: Any, n_iter: int, repeats: int) ->
     )
 
 
+def release_memory() -> None:
+    """Neither library can use what the other's pool holds."""
+    torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="one tiny shape, and no targets")
@@ -159,6 +167,7 @@ def main() -> int:
         results, cells = {}, []
         for name, contender in field.items():
             try:
+                release_memory()
                 results[name] = race(contender, X, start, n_iter, repeats)
                 cells.append("{:.3f} ({})".format(*results[name]))
             except Exception as error:  # one library's failure must not hide the others' figures
@@ -172,7 +181,7 @@ def main() -> int:
         row = ["{:,} x {}, {:,}".format(*shape), kind, dtype, f"{floor:.3f}", *cells]
         print_row(*row, f"**{ratio:.2f}**", target)
         del X
-        torch.cuda.empty_cache()
+        release_memory()
     print(f"\nTargets {'not judged' if rehearse else 'met' if all_met else 'MISSED'}.")
     return 0 if all_met else 1
 

@@ -24,7 +24,7 @@ def propose_half_moves(
     data: Dataset, centers: HostArray, splits: Splits, merge_costs: HostArray, inertia: float
 ) -> Iterator[Array]:
     """Yield the centers after each of the best moves. `merge_costs` are the clusters' cheapest."""
-    backend, weights = data.backend, splits.weights[:, 0] + splits.weights[:, 1]
+    weights = splits.weights[:, 0] + splits.weights[:, 1]
     shares = splits.weights / np.where(weights > 0, weights, 1)[:, None]
     margins = (splits.gains[:, None] - MIN_GAIN * shares * merge_costs[:, None]).ravel()
     order = np.argsort(-margins, kind="stable")[:MAX_CANDIDATES]
@@ -33,7 +33,7 @@ def propose_half_moves(
         return
 
     halves, half_weights = splits.centers[sources, sides], splits.weights[sources, sides]
-    distances = backend.to_host(data.distances_between(backend.put(halves), backend.put(centers)))
+    distances = data.distances_between(halves, centers)
     matrix = ward_costs(distances, half_weights[:, None], weights)
     matrix[np.arange(len(sources)), sources] = np.inf
     targets, costs, gains = matrix.argmin(axis=1), matrix.min(axis=1), splits.gains[sources]

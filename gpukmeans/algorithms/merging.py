@@ -12,12 +12,10 @@ import numpy as np
 from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.memory import MERGE_CELLS
-from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
-from gpukmeans.backends.selection import Job, cpu_backend
+from gpukmeans.backends.protocol import Array, HostArray
 
 STEPS = 8  # one in so many of the merges that are left is made at a time
 SKETCH_COLUMNS = 2048
-MAX_HOST_PRODUCTS = 1 << 22
 
 
 class Merge(NamedTuple):
@@ -35,29 +33,20 @@ def cheapest_merges(
     data: Dataset, centers: HostArray, weights: HostArray, sources: HostArray, targets: HostArray
 ) -> tuple[HostArray, HostArray]:
     """Return the cost and target of each source's cheapest merge. Sources are among the targets."""
-    backend = _backend_for(data, centers, len(sources), len(targets))
+    backend = data.backend_for(centers[: len(sources)], len(targets))
     xp = backend.xp
     others, masses = backend.put(centers[targets]), backend.put(weights[targets])
     places = backend.put(np.searchsorted(targets, sources))
     best, costs = xp.empty(len(sources), np.int64), xp.empty(len(sources))
     for chunk in row_chunks(len(sources), len(targets), MERGE_CELLS):
         own = places[chunk]
-        rows = Rows(others[own], data.largest, 0.0, data.metric)
-        distances = backend.distance_matrix(rows, others, np.dtype(np.float64), as_roots=False)
+        distances = data.distances_on(backend, others[own], others)
         matrix, lines = ward_costs(distances, masses[own][:, None], masses), xp.arange(len(own))
         matrix[lines, own] = np.inf
         best[chunk] = matrix.argmin(axis=1)
         costs[chunk] = matrix[lines, best[chunk]]
     costs, best = backend.all_to_host(costs, best)
     return costs, targets[best]
-
-
-def _backend_for(data: Dataset, centers: HostArray, n_sources: int, n_targets: int) -> Backend:
-    """A trip to the GPU and back takes longer than the CPU needs for few centers."""
-    job = Job(centers[:n_sources], n_targets, metric=data.metric)
-    if data.backend.xp is not np and job.n_products <= MAX_HOST_PRODUCTS:
-        return cpu_backend(1, job)
-    return data.backend
 
 
 def ranked(costs: HostArray, sources: HostArray, targets: HostArray) -> list[Merge]:

@@ -51,7 +51,7 @@ def _two_means(data: Dataset, first: Array, second: Array, n_iter: int) -> Split
     for _ in range(n_iter):
         sides = Sides(halves, data.nearest)
         halves = data.update(sides).centers
-    weights = data.cluster_weights(sides).reshape(count, 2)
-    apart = backend.to_host(data.distances_pairwise(halves[0::2], halves[1::2]))
+    weights, halves = data.cluster_weights(sides).reshape(count, 2), backend.to_host(halves)
+    apart = data.distances_pairwise(halves[0::2], halves[1::2])
     gains = ward_costs(apart, weights[:, 0], weights[:, 1])
-    return Splits(backend.to_host(halves).reshape(count, 2, -1), weights, gains)
+    return Splits(halves.reshape(count, 2, -1), weights, gains)

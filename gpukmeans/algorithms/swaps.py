@@ -29,7 +29,7 @@ class Swap(NamedTuple):
 
 def propose_swaps(data: Dataset, may_guess: bool) -> Iterator[Array]:
     """Yield new centers for the dataset's last assignment, boldest first, until one is taken."""
-    centers, splits = data.backend.to_host(data.nearest.centers), split_all(data)
+    centers, splits = data.to_host(data.nearest.centers), split_all(data)
     weights, ids = splits.weights[:, 0] + splits.weights[:, 1], np.arange(data.n_clusters)
     costs, targets = cheapest_merges(data, centers, weights, ids, ids)
     inertia = float(data.inertia())

@@ -15,9 +15,12 @@ from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
 from gpukmeans.backends.crews import Crew, Solo
 from gpukmeans.backends.labelings import Labeling, Moved, Nearest, Shares, new_token
 from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Score, Update
+from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Score, Update
+from gpukmeans.backends.selection import Job, cpu_backend
 from gpukmeans.backends.shard import Shard
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
+
+MAX_HOST_PRODUCTS = 1 << 22  # of work on centers alone
 
 # Makes a dataset of some rows of another, with new weights.
 Subsetter = Callable[["Dataset", HostArray, HostArray], "Dataset"]
@@ -266,8 +269,24 @@ class Dataset:
             centers, earlier, share, self.largest, self.metric, self.center_dtype
         )
 
-    def distances_pairwise(self, some: Array, others: Array) -> Array:
-        return canonical_distance(self.backend.xp, self.metric, some.T, others.T)
+    def backend_for(self, centers: HostArray, n_others: int) -> Backend:
+        """Say where to compare centers. For a few, the CPU is done before a GPU could answer."""
+        job = Job(centers, n_others, metric=self.metric)
+        is_small = self.backend.xp is not np and job.n_products <= MAX_HOST_PRODUCTS
+        return cpu_backend(1, job) if is_small else self.backend
+
+    def distances_on(self, backend: Backend, some: Array, others: Array) -> Array:
+        """Return the matrix of distances between two sets of centers on that backend."""
+        rows = Rows(some, self.largest, 0.0, self.metric)
+        return backend.distance_matrix(rows, others, np.dtype(np.float64), as_roots=False)
+
+    def distances_between(self, some: HostArray, others: HostArray) -> HostArray:
+        backend = self.backend_for(some, len(others))
+        return backend.to_host(self.distances_on(backend, backend.put(some), backend.put(others)))
+
+    def distances_pairwise(self, some: HostArray, others: HostArray) -> HostArray:
+        found: HostArray = canonical_distance(np, self.metric, some.T, others.T)
+        return found
 
     def _sums(self, labeling: Labeling) -> ClusterSums:
         if self.solo:  # they stay on the device

@@ -140,7 +140,7 @@ class Problem:
         stack, data = self.stack, self.stack.alone(self.index)
         data.assign(stack.centers[self.index * stack.n_clusters :][: stack.n_clusters].copy())
         update = data.update_after_relocation()
-        return replace(update, centers=stack.backend.to_host(update.centers))
+        return Update(data.to_host(update.centers), update.shift, update.n_moved, update.n_empty)
 
     def inertia(self) -> Fraction:
         return self.stack.costs.total(self.index)

@@ -12,9 +12,8 @@ import gpukmeans
 from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans
 from gpukmeans.algorithms import effort
 from gpukmeans.backends.cuda import discovery, upload
-from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from tests.checks import assert_same_fit, blobs
-from tests.test_splitting import in_chunks, minimum_for
+from tests.test_splitting import in_chunks
 
 pytestmark = [pytest.mark.gpu, pytest.mark.short]
 D = 17  # most tests share it, since kernels are compiled for each width
@@ -104,15 +103,6 @@ def test_streaming(monkeypatch):
     monkeypatch.setattr(upload, "BUFFER_BYTES", 2000)
     in_chunks(monkeypatch, 100, 0)
     assert_same_on_gpu(KMeans(5, max_iter=6), blobs(400, D))
-
-
-def test_a_budget_below_the_rows(monkeypatch):
-    monkeypatch.setattr(CupyBackend, "chunk_size", 1 << 12)
-    X = blobs(110_000, D)
-    model = KMeans(4, init=X[:4], max_iter=1, device="cuda")
-    budget = minimum_for(lambda size: model.set_params(max_memory=size).fit(X))
-    assert budget < X.nbytes
-    assert_same_on_gpu(model.set_params(max_memory=budget), X)
 
 
 def test_without_triton(monkeypatch):

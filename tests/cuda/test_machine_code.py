@@ -120,6 +120,7 @@ def test_loops_carry_every_variable_that_they_assign(compiled_for, monkeypatch):
         found = find_carries(self, loop, live, *rest, **options)
         nodes = (node for statement in loop.body for node in ast.walk(statement))
         assigned = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        assigned -= {ast.unparse(n.target) for n in ast.walk(loop) if isinstance(n, ast.For)}
         dropped.extend((self.function_name, name) for name in assigned & set(live) - {*found[0]})
         n_loops.append(1)
         return found

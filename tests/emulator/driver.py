@@ -15,6 +15,7 @@ from cupy_backends.cuda.api import runtime
 
 from tests.emulator import memory, streams
 from tests.emulator.decoder import Program
+from tests.emulator.library import native
 from tests.emulator.state import Call, machine
 
 NOT_READY = 600
@@ -54,13 +55,18 @@ def stream_of(handle):
 # Devices
 
 api("getDevice", "ctxGetDevice")(lambda: current.device)
-api("setDevice")(lambda device: vars(current).update(device=device, has_context=True))
 api("_ensure_context")(lambda: setattr(current, "has_context", True))
 api("ctxGetCurrent")(lambda: 1 + current.device)
 api("driverGetVersion")(lambda: machine.driver_version)
 api("deviceCanAccessPeer")(lambda device, peer: 0)
 api("memGetInfo")(lambda: (machine.capacity - memory.used[current.device], machine.capacity))
 api("moduleUnload", "streamDestroy")(lambda *_: None)
+
+
+@api("setDevice")
+def set_device(device):
+    current.device, current.has_context = device, True
+    native().set_device(device)
 
 
 @api("getDeviceCount")

@@ -8,6 +8,7 @@ import ctypes
 import sys
 from ctypes import c_char_p, c_void_p, py_object, pythonapi
 from functools import wraps
+from unittest import mock
 
 from cupy_backends.cuda import libs
 from cupy_backends.cuda.api import driver as cupy_driver
@@ -28,7 +29,11 @@ def patch_cupy():
     for name, function in driver.FUNCTIONS.items():
         module = cupy_runtime if name in cupy_runtime.__pyx_capi__ else cupy_driver
         _replace(module, name, _one_at_a_time(function))
+    # CuPy asks for it several times in each call, so Python would be slow here.
+    _set_pointer(cupy_runtime.__pyx_capi__["getDevice"], ctypes.cast(native().get_device, c_void_p))
     libs.cublas = sys.modules["cupy_backends.cuda.libs.cublas"] = libraries.CUBLAS
+    # CuPy's sparse matrices make a descriptor with it, and the product computes nothing with it.
+    libs.cusparse = sys.modules["cupy_backends.cuda.libs.cusparse"] = mock.Mock()
 
     import cupy
     from cupy.cuda import thrust

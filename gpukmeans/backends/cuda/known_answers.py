@@ -191,7 +191,7 @@ def check_sparse(backend: Any, values: SparseMatrix, metric: Metric, n_clusters:
     """That kernel serves any number of columns, so only a few are kept."""
     made_up = problems.made_up(values.dtype, 19, 280)
     made_up[128:256] = 0  # a whole tile without entries
-    sample = values.csr[:140]
+    sample = values.csr[np.arange(140) * len(values) // 140]
     sample = sample[:, np.union1d(sample.indices[:200], [0])]
     sample.data[~(np.abs(sample.data) < 1e100)] = 0
     for name, csr in ("made-up rows", sparse.csr_array(made_up * (made_up > 50))), ("X", sample):

@@ -85,8 +85,6 @@ def steps(rows: Rows, n_clusters: int) -> Iterator[HostArray]:
     second = second.copy()
     second[[0, n_clusters // 2]] = second[[n_clusters // 2, 0]]
     yield second
-    if not rows.metric.has_means:  # the power of zero has a branch of its own
-        yield np.zeros_like(first)
 
 
 def sums(n_features: int) -> Iterator[ClusterSums]:

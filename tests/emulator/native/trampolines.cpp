@@ -23,6 +23,7 @@ struct Target {
 constexpr int MAX_TARGETS = 96;
 Target targets[MAX_TARGETS];
 int n_targets;
+thread_local int current_device;
 
 template <int I>
 Word trampoline(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l) {
@@ -39,6 +40,9 @@ constexpr auto TRAMPOLINES = []<int... I>(std::integer_sequence<int, I...>) {
 }(std::make_integer_sequence<int, MAX_TARGETS>{});
 
 }  // namespace
+
+extern "C" int get_device() { return current_device; }
+extern "C" void set_device(int device) { current_device = device; }
 
 // The caller keeps `callable` alive.
 extern "C" void* trampoline_to(void* callable, bool returns_object) {

@@ -80,23 +80,25 @@ def take_means(
     clusters, exists = tl.minimum(places, n_clusters - 1), (places < n_clusters)[:, None]
     sums = limbs + clusters[:, None].to(tl.int64) * n_limbs * WIDTH
     weight = _to_float(sums + D, first_limb, n_limbs, WIDTH)
-    divisor, keeps = tl.where(weight == 0, INFINITY, weight), weight == 0
-    # Directions take a second turn. It computes the means again, since spare lanes that read them
-    # back would race with the stores.
+    divisor = tl.where(weight == 0, INFINITY, weight)
     for turn in tl.static_range(1 + AS_DIRECTIONS):
-        if turn == 1:
-            lengths = _lengths_of_stored(new, clusters[:, None], D)
-            keeps = lengths == INFINITY
+        if turn == 1:  # the means become directions
+            divisor = _lengths_of_stored(new, clusters[:, None], D)
         for start in range(0, D, COLUMNS):
             columns = start + tl.arange(0, COLUMNS)[None, :]
-            mean = _to_float(sums + tl.minimum(columns, D), first_limb, n_limbs, WIDTH) / divisor
-            if turn == 1:
-                mean /= lengths
+            cells, is_own = (
+                new + clusters[:, None].to(tl.int64) * D + columns,
+                exists & (columns < D),
+            )
+            if turn == 0:
+                mean = _to_float(sums + tl.minimum(columns, D), first_limb, n_limbs, WIDTH)
+            else:  # a spare lane would read a center while its owner writes it
+                mean = tl.load(cells, mask=is_own, other=0)
+            mean /= divisor
             if turn == AS_DIRECTIONS:
                 kept = read(old, D, 1, clusters[:, None], columns, D)
-                mean = tl.where(keeps, kept, _rounded(mean, as_float32))
-            cells = new + clusters[:, None].to(tl.int64) * D + columns
-            tl.store(cells, mean, mask=exists & (columns < D))
+                mean = tl.where(divisor == INFINITY, kept, _rounded(mean, as_float32))
+            tl.store(cells, mean, mask=is_own)
 
     tl.debug_barrier()  # other threads read the means back, in the canonical lanes
     shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D, 2)
