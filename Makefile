@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test oldest lint bench kernels notebooks
+.PHONY: demo test emulate oldest lint bench kernels notebooks
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m gpukmeans demo
@@ -30,13 +30,22 @@ notebooks: $(VENV)/has-notebooks
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.cpu $(BENCH_FLAGS)
 
-# The GPU kernels for every supported card, on the oldest supported Triton and on the installed one.
+# The GPU tests on emulated cards: all of them on the newest Triton, and a short suite for older
+# cards on the oldest.
+EMULATE = $(BIN)/python -m pytest -n auto $(PYTEST_FLAGS) --emulate
+OLD_TRITON = PYTHONPATH=$(VENV)/triton-3.6
+emulate: $(VENV)/has-emulator $(VENV)/triton-3.6
+	$(EMULATE) 90
+	$(OLD_TRITON) $(EMULATE) 89 -m short
+	$(OLD_TRITON) $(EMULATE) 75 -m short
+
+# The kernels' machine code for every supported card, on both Tritons.
 # The old one cannot disassemble for the newest cards, so it borrows the installed one's tools.
-KERNEL_TESTS = $(BIN)/python -m pytest -n auto tests/test_cuda_machine_code.py tests/test_margins.py
+KERNEL_TESTS = $(EMULATE) 90 --every-card tests/cuda/test_machine_code.py
 TOOLS = $$($(BIN)/python -c "import triton; print(triton.__path__[0])")/backends/nvidia/bin
-kernels: $(VENV)/has-test $(VENV)/triton-3.6
-	$(KERNEL_TESTS) --every-card
-	TRITON_CUOBJDUMP_PATH=$(TOOLS)/cuobjdump PYTHONPATH=$(VENV)/triton-3.6 $(KERNEL_TESTS) --every-card
+kernels: $(VENV)/has-emulator $(VENV)/triton-3.6
+	$(KERNEL_TESTS)
+	TRITON_CUOBJDUMP_PATH=$(TOOLS)/cuobjdump $(OLD_TRITON) $(KERNEL_TESTS)
 
 $(VENV)/triton-3.6: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ "triton==3.6.*"

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-TOTAL_SECONDS = 470
 TAIL_LINES = 80
 
 
@@ -23,22 +22,24 @@ class Step(NamedTuple):
 def steps(rehearse: bool) -> list[Step]:
     python = [sys.executable, "-m"]
     pytest = [*python, "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    check, every_kernel = ["gpukmeans", "check", "--require-gpu"], "tests.cuda.every_kernel"
     if rehearse:
-        stand_in = [*python, "tests.standin"]
+        emulate = [*python, "tests.emulator"]
         return [
-            Step("Check", 120, [*stand_in, "gpukmeans", "check", "--require-gpu"]),
-            Step("Suite", 120, [*pytest, "tests/test_cases.py", "-k", "triton and fill"]),
-            Step("Sanitizer", 120, [*stand_in, "tests.every_kernel"]),
-            Step("Benchmark", 120, [*stand_in, "benchmarks.gpu", "--rehearse"]),
+            Step("check", 180, [*emulate, *check]),
+            Step("suite", 180, [*pytest, "--emulate", "90", "-k", "test_wine"]),
+            Step("benchmark", 180, [*emulate, "benchmarks.gpu", "--rehearse"]),
+            Step("memcheck", 180, [*emulate, every_kernel]),
         ]
     sanitize = ["compute-sanitizer", "--error-exitcode=1", "--tool"]
-    workers = str(min(os.cpu_count() or 1, 8))
+    workers = str(min(os.cpu_count() or 1, 12))
+    # The limits allow for compiling every kernel afresh.
     return [
-        Step("Check", 60, [*python, "gpukmeans", "check", "--require-gpu"]),
-        Step("Suite", 150, [*pytest, "--gpu", "-n", workers]),
-        Step("Sanitizer: memory", 45, [*sanitize, "memcheck", *python, "tests.every_kernel"]),
-        Step("Sanitizer: races", 45, [*sanitize, "racecheck", *python, "tests.every_kernel"]),
-        Step("Benchmark", TOTAL_SECONDS, [*python, "benchmarks.gpu"]),
+        Step("check", 120, [*python, *check]),
+        Step("suite", 420, [*pytest, "--gpu", "-n", workers]),
+        Step("benchmark", 480, [*python, "benchmarks.gpu"]),
+        Step("memcheck", 240, [*sanitize, "memcheck", *python, every_kernel]),
+        Step("racecheck", 240, [*sanitize, "racecheck", *python, every_kernel]),
     ]
 
 
@@ -63,24 +64,26 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("build/gpu-report.md"))
     parser.add_argument("--wheels", type=Path, help="a folder of wheels that this machine lacks")
-    parser.add_argument("--rehearse", action="store_true", help="use the stand-in, with no GPU")
+    parser.add_argument("--rehearse", action="store_true", help="use the emulator, with no GPU")
+    names = [step.name for step in steps(rehearse=False)]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="the steps to run")
     options = parser.parse_args()
     options.report.parent.mkdir(parents=True, exist_ok=True)
-    deadline, plan = time.monotonic() + TOTAL_SECONDS, steps(options.rehearse)
+    plan = [step for step in steps(options.rehearse) if step.name in options.only]
 
     os.environ["PYTHONUNBUFFERED"] = "1"
     if options.wheels:
         packages = Path("build/gpu-packages").resolve()
         install = ["pip", "install", "-q", "-U", "--no-index", "--no-deps", "--target", packages]
         command = [sys.executable, "-m", *install, *options.wheels.glob("*.whl")]
-        plan.insert(0, Step("Wheels", 60, list(map(str, command))))
+        plan.insert(0, Step("wheels", 60, list(map(str, command))))
         os.environ["PYTHONPATH"] = str(packages)
 
-    title = "Rehearsal on the stand-in: no GPU was used" if options.rehearse else "GPU report"
+    title = "Rehearsal on the emulator: no GPU was used" if options.rehearse else "GPU report"
     sections, failed = [f"# {title}"], []
     for step in plan:
         start = time.monotonic()
-        passed, output = run(step.command, max(min(step.seconds, deadline - start), 1))
+        passed, output = run(step.command, step.seconds)
         failed += [] if passed else [step.name]
         verdict = "passed" if passed else "FAILED"
         sections.append(f"## {step.name}: {verdict}, {time.monotonic() - start:.0f} s")

@@ -53,9 +53,9 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_make_collect_report(collector):
     """A GPU host need not have every package that some test module imports."""
     report = yield
-    missing = re.search(r"No module named '(?!gpukmeans|tests)(.+)'", report.longreprtext)
+    missing = re.search(r"ModuleNotFoundError: (?!.*'(gpukmeans|tests))(.+)", report.longreprtext)
     if report.failed and missing and collector.config.getoption("--gpu"):
-        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, f"needs {missing[1]}")
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, missing[2])
     return report
 
 

@@ -251,6 +251,7 @@ class ScreenedRows:
             self.card, screens.screen_dots, ceil_div(self.n_rows, tile.rows),
             *self._encode_rows(), *centers, np.int32(self.n_slots // tile.centers), self.terms,
             *map(Aligned, rest), self.padded, tile.rows, tile.centers, tile.depth, tile.classes,
+            self.screen != SINGLE and self.n_clusters <= tiles.NARROW_CENTERS,
             warps=tile.warps, stages=tile.stages,
         )  # fmt: skip
 

@@ -32,13 +32,14 @@ POWER_ERROR = tl.constexpr(2.0**-13)  # the share by which a rough float32 power
 
 
 @triton.jit
-def _append(items: tl.tensor, count: tl.tensor, values: tl.tensor, chosen: tl.tensor) -> None:
-    """Append the chosen values to a list, with one atomic for the whole program."""
+def _append(items: tl.tensor, count: tl.tensor, values: tl.tensor, chosen: tl.tensor) -> tl.tensor:
+    """Append the chosen values to a list, with one atomic for the program. Return their count."""
     ones = chosen.to(tl.int32)
     n_chosen = tl.sum(ones)
     if n_chosen > 0:
         start = tl.atomic_add(count, n_chosen, sem="relaxed")
         tl.store(items + start + tl.cumsum(ones, 0) - 1, values, mask=chosen)
+    return n_chosen
 
 
 @triton.jit
@@ -96,6 +97,7 @@ def screen_dots(
     CENTERS: tl.constexpr,
     DEPTH: tl.constexpr,
     CLASSES: tl.constexpr,
+    ONE_TILE: tl.constexpr,  # then nothing is carried, which halves the registers
 ) -> None:
     """Score ROWS active rows against every tile of CENTERS centers.
 
@@ -128,7 +130,7 @@ def screen_dots(
     class_second = tl.full((ROWS, CLASSES), INFINITY, tl.float32)
     class_tile = tl.zeros((ROWS, CLASSES), tl.int32)
     tl.assume(n_tiles > 0)
-    for tile in range(n_tiles):
+    for tile in range(1 if ONE_TILE else n_tiles):
         dots = tl.zeros((ROWS, CENTERS), tl.int32 if IN_BYTES else tl.float32)
         if DEPTH == PADDED:
             dots = _dot(resident, tl.load(center_words), dots)
@@ -143,11 +145,14 @@ def screen_dots(
             scores = tl.fma(dots.to(tl.float32) * steps, factor, norms)
         else:
             scores = tl.fma(dots, -2.0, norms)
-        column_least = tl.minimum(column_least, scores)
         least = tl.min(tl.reshape(scores, (ROWS, MEMBERS, CLASSES)), axis=1)
-        class_tile = tl.where(least < class_least, tile, class_tile)
-        class_second = tl.minimum(class_second, tl.maximum(class_least, least))
-        class_least = tl.minimum(class_least, least)
+        if ONE_TILE:
+            column_least, class_least = scores, least
+        else:
+            column_least = tl.minimum(column_least, scores)
+            class_tile = tl.where(least < class_least, tile, class_tile)
+            class_second = tl.minimum(class_second, tl.maximum(class_least, least))
+            class_least = tl.minimum(class_least, least)
 
     members, classes = tl.arange(0, MEMBERS)[None, :, None], tl.arange(0, CLASSES)[None, :]
     by_class = tl.reshape(column_least, (ROWS, MEMBERS, CLASSES))
@@ -156,7 +161,9 @@ def screen_dots(
     best = tl.min(class_least, axis=1)
     label = tl.min(tl.where(class_least == best[:, None], ids, center_stride), axis=1)
     others = tl.where(columns[None, :] == (label % CENTERS)[:, None], INFINITY, column_least)
-    second = tl.minimum(tl.min(others, axis=1), tl.min(class_second, axis=1))
+    second = tl.min(others, axis=1)
+    if not ONE_TILE:
+        second = tl.minimum(second, tl.min(class_second, axis=1))
 
     widths = tl.load(row_measures + WIDTH * row_stride + rows)
     limit = best + (widths + tl.load(center_measures + WIDTH * center_stride + label))
@@ -168,11 +175,12 @@ def screen_dots(
     tl.store(slack + rows, _slack(near, far, floor), mask=exists)
 
     is_open = exists & (second <= limit)
-    member_bits = tl.full(members.shape, 1, tl.int32) << members
-    hits = tl.sum(tl.where(by_class <= limit[:, None, None], member_bits, 0), axis=1)
-    words = tl.where(class_second <= limit[:, None], 0, class_tile + 1) << HIT_BITS | hits
-    tl.store(candidates + rows[:, None].to(tl.int64) * CLASSES + classes, words, is_open[:, None])
-    _append(open_rows, counts + N_OPEN, rows, is_open)
+    if _append(open_rows, counts + N_OPEN, rows, is_open) > 0:
+        member_bits = tl.full(members.shape, 1, tl.int32) << members
+        hits = tl.sum(tl.where(by_class <= limit[:, None, None], member_bits, 0), axis=1)
+        words = tl.where(class_second <= limit[:, None], 0, class_tile + 1) << HIT_BITS | hits
+        cells = candidates + rows[:, None].to(tl.int64) * CLASSES + classes
+        tl.store(cells, words, is_open[:, None])
 
 
 @triton.jit
