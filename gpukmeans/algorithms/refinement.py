@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
+from gpukmeans.algorithms.effort import REFINED_ON_SAMPLE
 from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.algorithms.row_moves import propose_row_moves
+from gpukmeans.algorithms.splits import OUTLIER_COST
 from gpukmeans.algorithms.swaps import propose_swaps
+from gpukmeans.backends import questions
 from gpukmeans.backends.dataset import Dataset
+from gpukmeans.backends.labelings import Shares
 from gpukmeans.backends.protocol import Array
 
 TRIAL_ITERATIONS = 12
@@ -33,6 +38,8 @@ def refine(
     last_trial = max_iter - max(max_iter // 4, TRIAL_ITERATIONS + 1)  # the rest is for converging
     last_guess = n_iter + guessing_iter - TRIAL_ITERATIONS
     improved = run.converged and data.n_clusters > 1
+    if improved and guessing_iter == REFINED_ON_SAMPLE:
+        improved = _has_outliers(data, run)
     n_slight = 0
 
     while improved and best.inertia > 0 and n_iter <= last_trial and n_slight < MOST_SLIGHT_GAINS:
@@ -53,6 +60,12 @@ def refine(
         n_iter += final.n_iter
         best = min(final, run, key=lambda found: found.inertia)
     return replace(best, n_iter=n_iter)
+
+
+def _has_outliers(data: Dataset, run: Clustering) -> bool:
+    data.assign(run.centers)
+    greatest = data.crew.fold(partial(questions.largest, Shares(data.nearest)), max)
+    return bool(greatest > OUTLIER_COST * float(run.inertia / data.weights.n_positive))
 
 
 def _proposals(data: Dataset, best: Clustering, may_guess: bool) -> Iterator[Array]:
