@@ -221,18 +221,27 @@ def load_slowly(name, load=cuda.pathfinder.load_nvidia_dynamic_lib):
 
 loaders, cuda.pathfinder.load_nvidia_dynamic_lib = [], load_slowly
 emulator.install(int(sys.argv[1]))
+from concurrent.futures import ThreadPoolExecutor
 from gpukmeans import KMeans
+from gpukmeans.backends.cuda.discovery import open_backend
 from tests.checks import blobs
+
+def first_kernel(number, together=threading.Barrier(2)):
+    with (backend := open_backend(number)).active():
+        together.wait()
+        return float(backend.xp.ones(1)[0])
+
+assert list(ThreadPoolExecutor(2).map(first_kernel, [0, 1])) == [1, 1]
 X = blobs(300, 17)
 KMeans(3, init=X[:3], max_iter=1, device=["cuda:0", "cuda:1"]).fit(X)
-print(loaders)
+print(len(loaders))
 """
 
 
 @pytest.mark.short
 def test_two_cards_load_cupys_compiler_once(machine):
     printed = run_python("-c", FIRST_FIT_ON_TWO_CARDS, machine.capability)
-    assert printed == "['MainThread']\n"
+    assert printed == "1\n"
 
 
 def test_ctrl_c_during_a_compilation(monkeypatch):
