@@ -1,15 +1,15 @@
 """A weighted sample whose inertia estimates that of all rows, whatever the centers.
 
-Rows are drawn by their distance to some rough centers, as for a coreset (Bachem et al., 2018).
+Rows are drawn by their distance to some rough centers, as for a coreset.
 """
 
 import math
-from operator import attrgetter, methodcaller
-from typing import NamedTuple
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.batched_seeding import draw_batch, draw_evenly, with_batch
+from gpukmeans.algorithms.batched_seeding import draw_evenly, with_batch
 from gpukmeans.algorithms.seeding import random_rows
 from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.labelings import Cells, Shares
@@ -17,14 +17,16 @@ from gpukmeans.backends.protocol import HostArray
 
 FAR_SHARE = 64  # one in so many rows of a sample is among the very farthest
 MAX_SKEW = 256  # of the mean distance over the median
-MAX_ROUNDS = 8
+MAX_ROUNDS = 12
+MAX_BOOST = 2.0**1022  # it stays finite with a distance added
 STEEP_DROP = 0.25  # a round that leaves more of the mean distance found no dominant group
 
 
 class _Sample(NamedTuple):
     rows: HostArray
     weights: HostArray
-    mean_distance: float  # of all rows but the very farthest
+    far: HostArray  # the very farthest rows
+    mean_distance: float  # of the others
     is_skewed: bool
 
 
@@ -40,7 +42,7 @@ def representative_sample(data: Dataset, size: int, random_state: np.random.Rand
     for _ in range(MAX_ROUNDS):
         if not sample.is_skewed or sample.mean_distance > STEEP_DROP * last_mean:
             break
-        rows, _ = draw_batch(data, cells, data.n_clusters, random_state)
+        rows, _ = draw_evenly(data, Shares(cells, 0.0, sample.far), data.n_clusters, random_state)
         cells = with_batch(data, cells, data.take(rows))
         sample, last_mean = _draw_sample(data, cells, size, random_state), sample.mean_distance
     return data.subset(sample.rows, sample.weights)
@@ -52,28 +54,53 @@ def _draw_sample(
     """Draw by weight and by distance alike. The very farthest rows are all taken."""
     far = data.costliest(cells, size // FAR_SHARE + 1)
     mean = float(data.total(Shares(cells, 0.0, far))) / float(data.weights.total)
-    boost: float | HostArray = mean or 1.0
-    if cells.before is not None:  # rare groups now have centers, so distance no longer finds them
-        boost = boost * (1 + _rarity(data.cluster_weights(cells)))
+    # Once rare groups have centers, distance no longer finds them. So each cell gets its share.
+    cell_weights = None if cells.before is None else data.cluster_weights(cells)
+    boost: Any = (mean or 1.0) if cell_weights is None else _boosts(mean or 1.0, cell_weights)
     drawn, total = draw_evenly(data, Shares(cells, boost, far), size, random_state)
 
     rows, counts = np.unique(np.concatenate([drawn if total else far, far]), return_counts=True)
-    distances = data.at(rows, methodcaller("distances", cells))
-    weights = np.ones(len(rows)) if data.is_unweighted else data.at(rows, attrgetter("weights"))
-    if isinstance(boost, np.ndarray):
-        boost = boost[data.at(rows, methodcaller("labels", cells))]
+    distances, weights = data.at(rows, methodcaller("distances", cells)), _weights_at(data, rows)
+    if cell_weights is not None:
+        labels = data.at(rows, methodcaller("labels", cells))
+        boost = boost[labels]
     expected = weights * (distances + boost) / (total or 1.0) * size
     # A row that spans two of the equal parts cannot be missed, so it stands for itself alone.
-    is_certain = (expected >= 2) | np.isin(rows, far)
-    weights = weights / weights.max() * (counts / np.where(is_certain, counts, expected))
+    is_certain, unit = (expected >= 2) | np.isin(rows, far), weights.max()
+    weights = weights / unit * (counts / np.where(is_certain, counts, expected))
+    if cell_weights is not None:
+        weights *= _corrections(weights, is_certain, labels, cell_weights / unit)
     weights /= weights.max()
-    # Of NumPy's sums only the cumulative one promises an order.
-    balance = np.where(MAX_SKEW * distances < mean, weights, -weights).cumsum()[-1]
-    return _Sample(rows, weights, mean, bool(balance > 0))
+    return _Sample(rows, weights, far, mean, _is_majority(MAX_SKEW * distances < mean, weights))
 
 
-def _rarity(weights: HostArray) -> HostArray:
-    """Return the average cell's weight over each cell's own, within bounds that keep it finite."""
-    average = math.fsum(weights.tolist()) / len(weights)
-    rarity: HostArray = average / np.maximum(weights, average * 2.0**-40)
-    return rarity
+def _weights_at(data: Dataset, rows: HostArray) -> HostArray:
+    return np.ones(len(rows)) if data.is_unweighted else data.at(rows, Shares(None, 1.0).evaluate)
+
+
+def _is_majority(is_chosen: HostArray, weights: HostArray) -> bool:
+    """Of NumPy's sums only the cumulative one promises an order."""
+    return bool(np.where(is_chosen, weights, -weights).cumsum()[-1] > 0)
+
+
+def _boosts(mean: float, cell_weights: HostArray) -> HostArray:
+    """Return what to add to distances: the mean, and as much again spread evenly over the cells."""
+    average = math.fsum(cell_weights.tolist()) / len(cell_weights)
+    with np.errstate(divide="ignore", over="ignore"):
+        boosts: HostArray = np.minimum(mean * (1 + average / cell_weights), MAX_BOOST)
+    return boosts
+
+
+def _corrections(
+    weights: HostArray, is_certain: HostArray, labels: HostArray, cell_weights: HostArray
+) -> HostArray:
+    """Return factors that make each cell weigh what it truly does (post-stratification).
+
+    A rare group gets only a few dozen draws, so its weight would be off by a fifth.
+    """
+    sums = np.zeros((2, len(cell_weights)))
+    np.add.at(sums, (is_certain.astype(np.intp), labels), weights)  # strictly in order
+    with np.errstate(over="ignore"):
+        factors = (cell_weights - sums[1]) / np.where(sums[0] > 0, sums[0], 1)
+    # The bounds are for weights so unequal that the difference is only rounding.
+    return np.where(is_certain, 1.0, np.clip(factors, 1 / 4, 4)[labels])
