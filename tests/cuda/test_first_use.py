@@ -228,6 +228,7 @@ from tests.checks import blobs
 
 def first_kernel(number, together=threading.Barrier(2)):
     with (backend := open_backend(number)).active():
+        assert loaders  # newer releases of CuPy would hide the race
         together.wait()
         return float(backend.xp.ones(1)[0])
 
