@@ -41,7 +41,7 @@ emulate: $(VENV)/has-emulator $(VENV)/triton-3.6
 
 # The kernels' machine code for every supported card, on both Tritons.
 # The old one cannot disassemble for the newest cards, so it borrows the installed one's tools.
-KERNEL_TESTS = $(EMULATE) 90 --every-card tests/cuda/test_machine_code.py
+KERNEL_TESTS = $(EMULATE) 90 --every-card tests/backends/cuda/test_machine_code.py
 TOOLS = $$($(BIN)/python -c "import triton; print(triton.__path__[0])")/backends/nvidia/bin
 kernels: $(VENV)/has-emulator $(VENV)/triton-3.6
 	$(KERNEL_TESTS)

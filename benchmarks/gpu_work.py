@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks.report import print_header, print_row
 from gpukmeans import KMeans
-from tests import emulator
-from tests.emulator import machine
+from tests.support import emulator
+from tests.support.emulator import machine
 
 N_FEATURES = N_CLUSTERS = 64
 TIMED_ITERATIONS = 3000

@@ -8,7 +8,7 @@ import sys
 from benchmarks.cpu import best_run, parse_options
 from benchmarks.report import print_header, print_row
 
-MOST_COSINE_SLOWDOWN, COSINE_TARGET, MANHATTAN_TARGET = 1.2, 2, 5
+MAX_COSINE_SLOWDOWN, COSINE_TARGET, MANHATTAN_TARGET = 1.2, 2, 5
 
 
 def main() -> int:
@@ -30,7 +30,7 @@ def main() -> int:
         ours, theirs = (
             seconds(f"{who} labels", workload) for who in ("Manhattan", "scikit-learn's")
         )
-        all_met &= slowdown <= MOST_COSINE_SLOWDOWN and lead >= COSINE_TARGET
+        all_met &= slowdown <= MAX_COSINE_SLOWDOWN and lead >= COSINE_TARGET
         all_met &= theirs / ours >= MANHATTAN_TARGET
         print_row(
             workload, f"{cosine:.2f}", f"{slowdown:.2f}", f"**{lead:.1f}**",

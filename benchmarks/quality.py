@@ -18,8 +18,8 @@ from benchmarks.report import print_header, print_row
 from gpukmeans import KMeans
 from gpukmeans.algorithms import effort
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.sparse.matrix import SparseMatrix
+from gpukmeans.execution.dataset import Dataset
 
 MEAN_TARGET, WORST_TARGET = 1.005, 1.1
 PATHS = ("small", "batched", "sampled")

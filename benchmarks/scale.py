@@ -19,7 +19,7 @@ from benchmarks.defaults import inertia_of, timed
 from benchmarks.report import print_header, print_row
 from gpukmeans import KMeans
 
-MOST_STREAMING_SLOWDOWN, DASK_TARGET, MOST_GROWTH = 1.5, 3, 13
+MAX_STREAMING_SLOWDOWN, DASK_TARGET, MAX_GROWTH = 1.5, 3, 13
 THREAD_ROOM = 64 << 20  # stacks and the allocator's own reserves count against the cap too
 
 
@@ -69,7 +69,7 @@ def race_streaming() -> bool:
                 runs = list(pool.map(partial(fit_file, path, n_clusters), [None, size // 4] * 2))
         whole, streamed = min(runs[0::2]), min(runs[1::2])  # they alternate, as the machine varies
         ratio = streamed[0] / whole[0]
-        all_met &= ratio <= MOST_STREAMING_SLOWDOWN and streamed[1] <= size // 4
+        all_met &= ratio <= MAX_STREAMING_SLOWDOWN and streamed[1] <= size // 4
         all_met &= streamed[2] == whole[2]
         print_row(
             f"{n_rows:,} x {n_features}, {n_clusters}",
@@ -118,7 +118,7 @@ def measure_growth() -> bool:
         for n_rows in (len(X) // 10, len(X))
     )
     print(f"\nTen times the rows ({len(X):,} x 32, k=64): {many / few:.1f} times the time")
-    return many / few <= MOST_GROWTH
+    return many / few <= MAX_GROWTH
 
 
 if __name__ == "__main__":

@@ -22,9 +22,12 @@ class Step(NamedTuple):
 def steps(rehearse: bool) -> list[Step]:
     python = [sys.executable, "-m"]
     pytest = [*python, "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    check, every_kernel = ["gpukmeans", "check", "--require-gpu"], "tests.cuda.every_kernel"
+    check, every_kernel = (
+        ["gpukmeans", "check", "--require-gpu"],
+        "tests.backends.cuda.every_kernel",
+    )
     if rehearse:
-        emulate = [*python, "tests.emulator"]
+        emulate = [*python, "tests.support.emulator"]
         return [
             Step("check", 180, [*emulate, *check]),
             Step("suite", 180, [*pytest, "--emulate", "90", "-k", "test_wine"]),

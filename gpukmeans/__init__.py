@@ -18,7 +18,7 @@ else:
 
     @functools.cache
     def _imported(module):
-        from gpukmeans.backends.interrupts import deferred_interrupts
+        from gpukmeans.runtime.interrupts import deferred_interrupts
 
         with deferred_interrupts():
             return importlib.import_module(module)

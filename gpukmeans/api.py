@@ -1,16 +1,16 @@
 """The public names, and the modules that they come from."""
 
-from gpukmeans.backends.errors import DeviceError
-from gpukmeans.estimators.batched import kmeans_batched
-from gpukmeans.estimators.choosing import select_k
-from gpukmeans.estimators.functions import k_means, kmeans_plusplus
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.estimators.pairwise import pairwise_distances
-from gpukmeans.estimators.saving import load, save
-from gpukmeans.estimators.silhouette import silhouette_samples, silhouette_score
 from gpukmeans.estimators.vdm import VDMEncoder
+from gpukmeans.functions.batched import kmeans_batched
+from gpukmeans.functions.kmeans import k_means, kmeans_plusplus
+from gpukmeans.functions.model_selection import select_k
+from gpukmeans.functions.pairwise import pairwise_distances
+from gpukmeans.functions.saving import load, save
+from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
+from gpukmeans.runtime.errors import DeviceError
 
 __all__ = [
     "DeviceError",

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import discovery
-from tests import emulator
+from tests.support import emulator
 
 CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8", "cpu-exhaustive"]
 GPU_SCREENS = ["triton-direct", "triton-int8", "triton-float16", "triton-float32", "cublas"]
@@ -87,9 +87,11 @@ def _no_emulated_fault(request):
 
 
 def _cpu_backend(screen, monkeypatch):
-    from gpukmeans.backends import threads
-    from gpukmeans.backends.cpu import assigner, cells, exhaustive, narrow, target
+    from gpukmeans.backends.cpu.assign import assigner, exhaustive, narrow
+    from gpukmeans.backends.cpu.assign.blocked import block_screen
     from gpukmeans.backends.cpu.backend import CpuBackend
+    from gpukmeans.backends.cpu.jit import target
+    from gpukmeans.runtime import threads
 
     if screen == "int8" and target.BYTE_DOT is None:
         pytest.skip("this processor has no dot product of bytes")
@@ -97,14 +99,14 @@ def _cpu_backend(screen, monkeypatch):
 
     def forced(n_features, n_clusters, frame, allow_bytes):
         if screen != "narrow" and frame.metric.has_means:
-            return cells.CellScreen(n_features, n_clusters, frame, screen == "int8")
-        if n_features <= narrow.MOST_FEATURES and frame.metric.has_means:
+            return block_screen.BlockScreen(n_features, n_clusters, frame, screen == "int8")
+        if n_features <= narrow.MAX_FEATURES and frame.metric.has_means:
             return narrow.NarrowScreen(n_features, n_clusters, frame)
         return choose(n_features, n_clusters, frame, allow_bytes)
 
     monkeypatch.setattr(exhaustive, "suits", lambda *shape: screen == "exhaustive")
     if screen:
-        monkeypatch.setattr(cells, "PATIENCE", 1e9)
+        monkeypatch.setattr(block_screen, "PATIENCE", 1e9)
         monkeypatch.setattr(assigner, "choose_screen", forced)
     monkeypatch.setattr(threads, "SHORTEST_CHUNK", 100)  # so that small inputs are split too
     return CpuBackend(n_threads=3)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpukmeans.algorithms.lloyd import Clustering, Position, advance, fill_empty_clusters
+from gpukmeans.algorithms.lloyd import Clustering, LloydState, advance, fill_empty_clusters
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.backends.stack import Stack
+from gpukmeans.execution.batch import Stack
 
 
 def lloyd_together(
@@ -12,7 +12,7 @@ def lloyd_together(
 ) -> HostArray:
     """Return the [b, k, d] centers, and leave them assigned. Each problem stops by itself."""
     centers, problems = starts.copy(), stack.problems()
-    running = {index: Position(start) for index, start in enumerate(starts)}
+    running = {index: LloydState(start) for index, start in enumerate(starts)}
     while running:
         stack.assign(centers, np.array(list(running)))
         for index, at in list(running.items()):

@@ -1,23 +1,23 @@
 """How much work a fit gets. It follows the size of the problem, never the device or the clock."""
 
-from gpukmeans.backends.dataset import Dataset
+from gpukmeans.execution.dataset import Dataset
 
-MOST_SMALL_WORK = 10**7  # rows · clusters · (columns + 8)
-GUESSING_WORK = 5 * 10**9  # iterations · rows · (clusters + 64) · (columns + 8)
+MAX_SMALL_WORK = 10**7  # rows · clusters · (columns + 8)
+TRIAL_WORK = 5 * 10**9  # iterations · rows · (clusters + 64) · (columns + 8)
 SAMPLED_ROWS = 1024  # for each cluster
 REFINED_ON_SAMPLE = 0  # guesses; all that is left to find is outliers that the sample missed
 
 
 def is_large(data: Dataset) -> bool:
-    return bool(data.n_rows * data.n_clusters * (data.working_columns + 8) > MOST_SMALL_WORK)
+    return bool(data.n_rows * data.n_clusters * (data.working_columns + 8) > MAX_SMALL_WORK)
 
 
-def affordable_guessing(data: Dataset, by_distance: bool) -> int:
+def affordable_trials(data: Dataset, by_distance: bool) -> int:
     """Return the iterations that refinement may spend on guesses, by default."""
     if by_distance and sample_size(data):
         return REFINED_ON_SAMPLE
     work = int(data.n_rows * (data.n_clusters + 64) * (data.working_columns + 8))
-    return max(GUESSING_WORK // work, 1)
+    return max(TRIAL_WORK // work, 1)
 
 
 def sample_size(data: Dataset) -> int:

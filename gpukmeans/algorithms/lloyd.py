@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol
 
-from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array, Update
+from gpukmeans.execution.dataset import Dataset
 
 # One fill value inflates the variance until any shift looks small, so the shift is also held
 # against the clusters' spread. The factor keeps that test out of the way on ordinary data.
@@ -27,7 +27,7 @@ class Assigned(Protocol):
 
 
 @dataclass(frozen=True)
-class Position:
+class LloydState:
     """All that the next iteration needs."""
 
     centers: Array
@@ -47,13 +47,13 @@ class Clustering:
 
 def lloyd(
     data: Dataset,
-    at: Position,
+    at: LloydState,
     *,
     max_iter: int,
     tol: float,
     relocate: bool,
-    leap: Callable[[Array, Position], Array] = lambda means, at: means,
-    on_iteration: Callable[[Update, Position], None] = lambda update, at: None,
+    leap: Callable[[Array, LloydState], Array] = lambda means, at: means,
+    on_iteration: Callable[[Update, LloydState], None] = lambda update, at: None,
 ) -> Clustering:
     """Alternate between assigning rows to centers and moving centers to their rows.
 
@@ -76,20 +76,20 @@ def lloyd(
 
 
 def advance(
-    data: Assigned, update: Update, at: Position, tol: float, relocate: bool
-) -> tuple[Update, Position]:
+    data: Assigned, update: Update, at: LloydState, tol: float, relocate: bool
+) -> tuple[Update, LloydState]:
     """Take the step that `update` proposes, or relocate first, and see if that is the end."""
     n_iter, relocated_at = at.n_iter + 1, at.relocated_at
     if update.n_empty and relocate:
         relocated_at = data.inertia()
         # With fewer distinct rows than clusters, relocation would go round for ever.
         if not relocated_at or (at.relocated_at and relocated_at >= at.relocated_at):
-            return update, Position(at.centers, n_iter, converged=True)
+            return update, LloydState(at.centers, n_iter, converged=True)
         update = data.update_after_relocation()
 
     converged = is_negligible(update.shift, tol, data)
     centers = update.centers if update.n_moved or update.shift else at.centers
-    return update, Position(centers, n_iter, converged, update.centers, relocated_at)
+    return update, LloydState(centers, n_iter, converged, update.centers, relocated_at)
 
 
 def fill_empty_clusters(data: Dataset, run: Clustering) -> Clustering:

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import is_negligible
-from gpukmeans.backends import limbs, questions, tickets
-from gpukmeans.backends.array.arithmetic import as_centers
-from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.labelings import Labeling, Shares
-from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
+from gpukmeans.execution import tasks
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.labelings import Labeling, Shares
+from gpukmeans.numerics import fixed_point, limbs
+from gpukmeans.numerics.arithmetic import as_centers
+from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.metrics import EUCLIDEAN
 
 REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
 OPENING_STEPS = 10
@@ -96,7 +97,7 @@ class RunningMeans:
         n_draws = min(len(spare := self._spare(is_starved, spread)), len(costs) // 2)
         if not n_draws or not (held := _tickets_of(backend.to_host(costs))).any():
             return False
-        chosen = np.unique(tickets.holders(np, held, random_state.random_sample(n_draws)))
+        chosen = np.unique(fixed_point.holders(np, held, random_state.random_sample(n_draws)))
         moved, others = spare[: len(chosen)], spare[len(chosen) :]
         points = backend.take(rows, backend.put(chosen))
         self.centers[backend.put(moved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
@@ -143,7 +144,9 @@ class RunningMeans:
 
 
 def _tickets_of(shares: HostArray) -> HostArray:
-    held: HostArray = tickets.issue(shares, tickets.ticket_rate(np, shares.max(), len(shares)))
+    held: HostArray = fixed_point.issue(
+        shares, fixed_point.scale_for(np, shares.max(), len(shares))
+    )
     return held
 
 
@@ -161,9 +164,11 @@ class Sampler:
     def draw(self, count: int) -> Array:
         data, uniforms = self.data, self.stream.random_sample(count)
         if self.ends is None:
-            rows = tickets.drawn(np, data.n_rows, uniforms)
+            rows = fixed_point.drawn(np, data.n_rows, uniforms)
         else:
-            rows = np.searchsorted(self.ends, tickets.drawn(np, self.ends[-1], uniforms), "right")
+            rows = np.searchsorted(
+                self.ends, fixed_point.drawn(np, self.ends[-1], uniforms), "right"
+            )
         if data.solo:
             values = data.solo.rows.values
             # `take` is several times faster, but would first copy any other array whole.
@@ -171,7 +176,7 @@ class Sampler:
             if is_host and values.flags.c_contiguous and values.flags.aligned:
                 return values.take(rows, axis=0)
             return values[data.backend.put(rows)]
-        return data.at(rows, questions.values_of)
+        return data.at(rows, tasks.values_of)
 
     def sample(self, size: int) -> Dataset:
         """Return so many rows, or the data itself if it has no more."""

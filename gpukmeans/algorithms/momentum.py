@@ -4,14 +4,14 @@ Late iterations creep on in much the same direction. Carrying centers on along t
 (Nesterov, 1983) covers that ground in about a third of the iterations.
 """
 
-from gpukmeans.algorithms.lloyd import Position
-from gpukmeans.backends.dataset import Dataset
+from gpukmeans.algorithms.lloyd import LloydState
 from gpukmeans.backends.protocol import Array
+from gpukmeans.execution.dataset import Dataset
 
 MOMENTUM = 0.875
 
 
-def carried_on(data: Dataset, means: Array, at: Position) -> Array:
+def extrapolated(data: Dataset, means: Array, at: LloydState) -> Array:
     """Return the centers that follow `at`, whose clusters have these means."""
     if at.last_means is None:
         return means

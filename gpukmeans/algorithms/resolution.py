@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering
-from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.metrics import CHEBYSHEV, Minkowski
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.metrics import CHEBYSHEV, Minkowski
 
 FAINTEST_BITS = 1000  # a distance below 2^-1000 has few digits left, or none
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
 HostArray: TypeAlias = NDArray[Any]
@@ -61,7 +61,7 @@ class Score(NamedTuple):
     centers: HostArray | None = None
 
 
-class Tally(NamedTuple):
+class SilhouetteSums(NamedTuple):
     """Rows in the order of their clusters, each adding up its distances to all rows."""
 
     labels: Array
@@ -71,8 +71,8 @@ class Tally(NamedTuple):
     own: Array  # the sum over the row's own cluster
     other: Array  # the least mean over another
 
-    def part(self, rows: slice) -> "Tally":
-        return Tally(*(array[rows] for array in self))
+    def part(self, rows: slice) -> "SilhouetteSums":
+        return SilhouetteSums(*(array[rows] for array in self))
 
 
 class Footprint(NamedTuple):
@@ -104,7 +104,7 @@ class Minimizers(Protocol):
         """Round the new centers to their dtype. A cluster without weight keeps its center."""
 
 
-class Lottery(Protocol):
+class D2Sampler(Protocol):
     """The state of k-means++: each row's distance to the closest center chosen so far.
 
     A row holds floor(weight · distance · rate) tickets; see `tickets.py`.
@@ -226,7 +226,7 @@ class Backend(Protocol):
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         """Return the exact sum of float64(weight · value); no value is negative."""
 
-    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+    def add_distances(self, distances: Array, seen: SilhouetteSums, seeing: SilhouetteSums) -> None:
         """Add weighted distances [seen, seeing] to the tally of `seeing`, strictly in order."""
 
     def for_each(self, work: Callable[["Backend", Any], None], items: Sequence[Any]) -> None:
@@ -238,6 +238,6 @@ class Backend(Protocol):
     def tickets_left(
         self, rows: Rows, weights: Array | None, closest: Array, candidates: Array, rate: Array
     ) -> Array:
-        """Return the tickets of a `Lottery` that would be left with each candidate center."""
+        """Return the tickets of a `D2Sampler` that would be left with each candidate center."""
 
-    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery: ...
+    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> D2Sampler: ...

@@ -10,23 +10,23 @@ from typing import Any
 
 import joblib
 
-from gpukmeans.backends import cgroups
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda.discovery import open_backend
-from gpukmeans.backends.errors import DeviceError, KernelError
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
 from gpukmeans.backends.protocol import Array, Backend
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.runtime import cgroups
+from gpukmeans.runtime.errors import DeviceError, KernelError
 
 # A process stays on plain NumPy until its jobs add up to about what loading the kernels costs.
 PLAIN_SECONDS = 0.4
 # Smaller jobs end on the CPU before a GPU has woken up.
-FEWEST_GPU_PRODUCTS = 1e10
+MIN_GPU_PRODUCTS = 1e10
 # Below that many products for each value, the CPU is done by the time the rows are uploaded.
-FEWEST_GPU_PRODUCTS_PER_VALUE = 128
+MIN_GPU_PRODUCTS_PER_VALUE = 128
 # With so many, a GPU is faster even if the rows go up again in each pass.
-FEWEST_STREAMED_CLUSTERS = 4096
+MIN_STREAMED_CLUSTERS = 4096
 PLAIN_BYTES = 64 << 20  # a smaller max_memory leaves no room for plain NumPy's temporaries
 SMALL_CHUNK_SIZE = 1 << 13  # shrinks them, for a process that cannot run the kernels
 WORKSPACE_BYTES = 1 << 28
@@ -75,13 +75,11 @@ class Job:
 
     @property
     def repays_upload(self) -> bool:
-        return self.n_products >= max(
-            FEWEST_GPU_PRODUCTS, FEWEST_GPU_PRODUCTS_PER_VALUE * self.n_values
-        )
+        return self.n_products >= max(MIN_GPU_PRODUCTS, MIN_GPU_PRODUCTS_PER_VALUE * self.n_values)
 
     @property
     def repays_streaming(self) -> bool:
-        return self.n_clusters >= FEWEST_STREAMED_CLUSTERS
+        return self.n_clusters >= MIN_STREAMED_CLUSTERS
 
     @property
     def gpu_bytes(self) -> int:

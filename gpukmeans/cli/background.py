@@ -32,7 +32,7 @@ def one_thread() -> Iterator[Executor]:
 def import_estimators() -> None:
     # Arrow imports pandas on first use. Beside SciPy on another thread, that could deadlock.
     pa.scalar(0)
-    import_module("gpukmeans.estimators.saving")
+    import_module("gpukmeans.functions.saving")
 
 
 def load_kernels_during(work: Future[Any], device: str) -> None:

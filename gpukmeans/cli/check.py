@@ -11,11 +11,11 @@ from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda import discovery, tiles
-from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Backend, HostArray
 from gpukmeans.estimators.kmeans import KMeans
-from gpukmeans.estimators.loading import Loaded
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.inputs.datasets import Loaded
+from gpukmeans.runtime.errors import DeviceError
 
 PACKAGES = re.compile(r"gpukmeans|numpy|scikit-learn|numba|triton|cupy.*", re.IGNORECASE)
 # Rows, columns, clusters and dtype: few columns, rows that stay in place, and rows that stream.
@@ -25,7 +25,7 @@ PROBLEMS = [(1500, 3, 12, "uint8"), (4500, 48, 40, "float32"), (150, 300, 6, "fl
 
 def check(require_gpu: bool) -> int:
     """Return 0 if every device gives the bits of plain NumPy."""
-    from gpukmeans.backends.cpu import target
+    from gpukmeans.backends.cpu.jit import target
 
     versions = {
         d.name: d.version for d in metadata.distributions() if PACKAGES.fullmatch(d.name or "")

@@ -13,18 +13,18 @@ import pyarrow as pa
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.preparing import Choice, Rows, power
-from gpukmeans.data import tallies
-from gpukmeans.data.columns import Column, NumericColumn
-from gpukmeans.data.kinds import Survey, survey
-from gpukmeans.data.preparation import Prepared
-from gpukmeans.data.profiles import Profiles
-from gpukmeans.data.tables import as_table
-from gpukmeans.estimators.choosing import KSelection, select_k
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.mixed import MixedKMeans, check_survey
+from gpukmeans.functions.model_selection import KSelection, select_k
+from gpukmeans.tables import exact_sums
+from gpukmeans.tables.columns import Column, NumericColumn
+from gpukmeans.tables.frames import as_table
+from gpukmeans.tables.inference import Survey, survey
+from gpukmeans.tables.preparation import Prepared
+from gpukmeans.tables.profiles import Profiles
 
 # Restarts matter on small tables. Large ones start from a refined fit of a sample anyway.
-MOST_STARTS, ROWS_OF_ALL_STARTS = 10, 1_000_000
+MAX_STARTS, ROWS_OF_ALL_STARTS = 10, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Fitted:
 
 def cluster(source: Source, choice: Choice, rows: Rows | None, options: Namespace) -> Fitted:
     shared = {
-        "n_init": min(max(ROWS_OF_ALL_STARTS // len(source.rows), 1), MOST_STARTS),
+        "n_init": min(max(ROWS_OF_ALL_STARTS // len(source.rows), 1), MAX_STARTS),
         "random_state": options.seed,
         "device": options.device,
         "verbose": int(sys.stderr.isatty()),
@@ -124,7 +124,7 @@ def _by_cosine(X: pa.Table, choice: Choice, options: Namespace, shared: dict[str
     matrix = complete_numbers(found.columns, found.values)
     model, tried = _fit_numbers(matrix, options, shared)
     model.feature_names_in_ = np.array([column.name for column in found.columns], object)
-    means = Profiles.of(found, model.labels_, model.cluster_sizes_, None, tallies.weighted_mean)
+    means = Profiles.of(found, model.labels_, model.cluster_sizes_, None, exact_sums.weighted_mean)
     return Fitted(model, matrix, found.columns, means, tried, left_out)
 
 

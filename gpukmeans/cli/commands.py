@@ -37,7 +37,7 @@ def _fit(options: Namespace, announce: Callable[[str], None], thread: Executor) 
     background.import_estimators()
     from gpukmeans.cli import clustering, summary
     from gpukmeans.cli.truth import Truth
-    from gpukmeans.estimators.saving import save
+    from gpukmeans.functions.saving import save
 
     if options.report:
         importlib.import_module("gpukmeans.plot")  # without its extra, fail before the fit

@@ -8,9 +8,9 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from gpukmeans.backends.errors import DeviceError
 from gpukmeans.cli.messages import complain
 from gpukmeans.cli.options import build_parser
+from gpukmeans.runtime.errors import DeviceError
 
 INTERRUPTED = 130
 OBJECTS_BETWEEN_COLLECTIONS = 500_000  # by default, imports spend much of their time collecting

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-MOST_KS = 100
+MAX_KS = 100
 EXAMPLE = "example: gpukmeans fit customers.csv -k 2..8 --labels clustered.csv"
 
 
@@ -82,8 +82,8 @@ def _ks(text: str) -> range:
         raise argparse.ArgumentTypeError(
             f"give a number from 1 up, or a rising range such as 2..12; got {text!r}"
         )
-    if len(ks) > MOST_KS:
-        raise argparse.ArgumentTypeError(f"{text} is {len(ks):,} fits; the limit is {MOST_KS}")
+    if len(ks) > MAX_KS:
+        raise argparse.ArgumentTypeError(f"{text} is {len(ks):,} fits; the limit is {MAX_KS}")
     return ks
 
 

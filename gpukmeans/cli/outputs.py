@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.labels import SHEET_SHAPE, WRITERS, Writer
-from gpukmeans.data.atomic import replacing
+from gpukmeans.persistence.atomic import replacing
 
 
 def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None:

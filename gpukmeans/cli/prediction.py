@@ -8,11 +8,11 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.clustering import complete_numbers
 from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
-from gpukmeans.data.columns import NumericColumn, read_columns
-from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.estimators.saving import load
+from gpukmeans.functions.saving import load
+from gpukmeans.tables.columns import NumericColumn, read_columns
+from gpukmeans.tables.frames import as_table
 
 
 def load_model(path: Path, device: str) -> CenterModel | MixedKMeans:

@@ -11,9 +11,9 @@ from gpukmeans.backends import selection
 from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.cli.messages import counted
-from gpukmeans.data.kinds import survey
-from gpukmeans.data.preparation import Prepared
-from gpukmeans.data.tables import as_table
+from gpukmeans.tables.frames import as_table
+from gpukmeans.tables.inference import survey
+from gpukmeans.tables.preparation import Prepared
 
 
 @dataclass(frozen=True)

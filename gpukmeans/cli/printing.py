@@ -12,7 +12,7 @@ from rich.text import Text
 
 from gpukmeans.cli.messages import complain, counted, printable
 
-MOST_ROWS, MOST_CLUSTERS, MOST_NAMES, LONGEST_CELL = 60, 40, 20, 32
+MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, LONGEST_CELL = 60, 40, 20, 32
 SIGNIFICANT_DIGITS = 4
 GAP = 2  # between a table's columns
 
@@ -35,7 +35,7 @@ def _print_reading(results: dict[str, Any]) -> None:
     header = "with" if results["header"] else "without"
     rows = counted(results["rows"], "row")
     print(printable(f"{results['file']}: {rows}, {results['format']}, {header} a header"))
-    for what in results["skipped"][:MOST_NAMES]:
+    for what in results["skipped"][:MAX_NAMES]:
         print(printable(f"  skipped {what}"))
     for title, names in _grouped(results.get("columns", {})).items():
         is_scaled = results["standardized"] and title != "nominal"
@@ -72,11 +72,11 @@ def _print_clusters(results: dict[str, Any]) -> None:
         ["rows", *_formatted(sizes)],
         ["share", *(f"{size / results['rows']:.1%}" for size in sizes)],
     ]
-    for name, values in list(results.get("profile", {}).items())[: MOST_ROWS + 1]:
+    for name, values in list(results.get("profile", {}).items())[: MAX_ROWS + 1]:
         shares = results["shares"].get(name)
         title = name if results["header"] else f"column {name}"
         rows.append([title, *(map(_category, values, shares) if shares else _formatted(values))])
-    _print_table(rows, MOST_ROWS)
+    _print_table(rows, MAX_ROWS)
 
 
 def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
@@ -84,7 +84,7 @@ def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
     rows = [["", *(f"cluster {label}" for label in truth["clusters"])]]
     for name, counts in zip(truth["classes"], truth["counts"], strict=True):
         rows.append([f"class {name}", *_formatted(counts)])
-    _print_table(rows, MOST_ROWS)
+    _print_table(rows, MAX_ROWS)
     index = truth["adjusted_rand_index"]
     print(f"\n{truth['wrong']:,} of {truth['rows']:,} wrong; adjusted Rand index {index:.4f}")
     if truth["rows"] < n_rows:
@@ -94,7 +94,7 @@ def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
 def _print_table(rows: Sequence[Sequence[str]], most_rows: int | None = None) -> None:
     """Continue below with the columns that do not fit, so that no number is ever cut."""
     shown = [
-        [printable(c, LONGEST_CELL) for c in row[: MOST_CLUSTERS + 1]] for row in rows[:most_rows]
+        [printable(c, LONGEST_CELL) for c in row[: MAX_CLUSTERS + 1]] for row in rows[:most_rows]
     ]
     widths = [max(map(cell_len, column)) + GAP for column in zip(*shown, strict=True)]
     blocks, room = [[0]], Console().width
@@ -139,5 +139,5 @@ def _grouped(reasons: dict[str, str]) -> dict[str, list[str]]:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
-    return ", ".join(printable(name, 2 * LONGEST_CELL) for name in names[:MOST_NAMES]) + more
+    more = f" and {len(names) - MAX_NAMES:,} more" * (len(names) > MAX_NAMES)
+    return ", ".join(printable(name, 2 * LONGEST_CELL) for name in names[:MAX_NAMES]) + more

@@ -10,8 +10,8 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.clustering import Fitted
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.preparing import Choice
-from gpukmeans.data.columns import NominalColumn
 from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.tables.columns import NominalColumn
 
 
 def of_file(path: Path, source: Source) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
-from gpukmeans.data.cells import Category
-from gpukmeans.data.columns import NominalColumn
-from gpukmeans.data.tables import as_table
-from gpukmeans.data.tallies import Crosstab
+from gpukmeans.tables.cells import Category
+from gpukmeans.tables.columns import NominalColumn
+from gpukmeans.tables.exact_sums import Crosstab
+from gpukmeans.tables.frames import as_table
 
-MOST_CLASSES = 2000
+MAX_CLASSES = 2000
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Truth:
     @classmethod
     def read(cls, source: Source, name: str) -> Self:
         coded = as_table(source.table([name])).read_coded(name)
-        if not 0 < len(coded.values) <= MOST_CLASSES:
+        if not 0 < len(coded.values) <= MAX_CLASSES:
             raise ValueError(
-                f"--truth takes a column of 1 to {MOST_CLASSES:,} classes, but {name!r} has "
+                f"--truth takes a column of 1 to {MAX_CLASSES:,} classes, but {name!r} has "
                 f"{len(coded.values):,} different values."
             )
         column = NominalColumn.of(name, coded)

@@ -15,18 +15,18 @@ from sklearn.base import (
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukmeans.algorithms.journal import Journal
+from gpukmeans.algorithms.checkpoint_state import CheckpointState
 from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
-from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.errors import DeviceError
 from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job, device_names
-from gpukmeans.data import tensors
-from gpukmeans.data.sources import is_dask
-from gpukmeans.data.validation import as_matrix, as_sparse_or_source
-from gpukmeans.estimators.cautions import warn
 from gpukmeans.estimators.query import LazyQuery, Query
-from gpukmeans.estimators.starts import given_centers
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.inputs import tensors
+from gpukmeans.inputs.initial_centers import given_centers
+from gpukmeans.inputs.sources import is_dask
+from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source
+from gpukmeans.runtime.errors import DeviceError
+from gpukmeans.runtime.user_warnings import warn
 
 Seeder = Callable[[Dataset, np.random.RandomState], Array]
 SEEDERS: dict[str, Seeder] = {"k-means++": seed_by_distance, "random": seed_at_random}
@@ -140,7 +140,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         default = 1 if self.init == "k-means++" else self._random_restarts
         return default if self.n_init == "auto" else int(self.n_init)
 
-    def _seeder(self, limit: float, journal: Journal | None = None) -> Seeder:
+    def _seeder(self, limit: float, journal: CheckpointState | None = None) -> Seeder:
         if not isinstance(self.init, str):
             return partial(given_centers, self.init, limit)
         seeder = SEEDERS[self.init]

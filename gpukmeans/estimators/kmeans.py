@@ -9,28 +9,28 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpukmeans.algorithms.effort import affordable_guessing, is_large
-from gpukmeans.algorithms.journal import Journal
+from gpukmeans.algorithms.callbacks import as_columns
+from gpukmeans.algorithms.checkpoint_state import CheckpointState
+from gpukmeans.algorithms.effort import affordable_trials, is_large
 from gpukmeans.algorithms.search import Search
-from gpukmeans.algorithms.watching import as_columns
-from gpukmeans.backends.dataset import Dataset
 from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
-from gpukmeans.data import tensors
-from gpukmeans.data.sources import is_dask
-from gpukmeans.data.sparse import refuse_with_sparse
-from gpukmeans.data.validation import (
+from gpukmeans.estimators.base import CenterModel
+from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.inputs import tensors
+from gpukmeans.inputs.datasets import Loaded, loaded
+from gpukmeans.inputs.sources import is_dask
+from gpukmeans.inputs.sparse import refuse_with_sparse
+from gpukmeans.inputs.validation import (
     CLUSTERING_METRICS,
     as_bytes,
     as_matrix,
     as_metric,
     as_sparse_or_source,
 )
-from gpukmeans.estimators.base import CenterModel
-from gpukmeans.estimators.cautions import warn, warn_of_few_clusters
-from gpukmeans.estimators.checkpoints import Checkpoint, digest_of, digest_of_generator
-from gpukmeans.estimators.loading import Loaded, loaded
-from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
+from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
 
@@ -190,11 +190,11 @@ class KMeans(CallbackSupportMixin, CenterModel):
             }
 
         random_state = check_random_state(self.random_state)
-        with watching(self, X, source.weights, fitted) as watcher:
+        with watching(self, X, source.weights, fitted) as callback:
             # The checkpoint's last write may fail, so it comes before the model changes.
             with self._recording(source, random_state) as journal:
                 search = self._search(source, journal)
-                best, history = search.best_run(data, random_state, watcher, journal)
+                best, history = search.best_run(data, random_state, callback, journal)
             sizes, attributes = data.sizes(), fitted(best.centers)
             labels = None if is_dask(X) else tensors.like(X, data.labels())
             self._warn(data, sizes)
@@ -210,9 +210,9 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
     def _recording(
         self, source: Loaded, random_state: np.random.RandomState
-    ) -> AbstractContextManager[Journal]:
+    ) -> AbstractContextManager[CheckpointState]:
         if not self.checkpoint:
-            return nullcontext(Journal())
+            return nullcontext(CheckpointState())
         checkpoint = Checkpoint(self.checkpoint, source.data, source.limit, self._settings())
         return checkpoint.recording(random_state)
 
@@ -248,12 +248,12 @@ class KMeans(CallbackSupportMixin, CenterModel):
         )
         return Job(matrix, len(self.cluster_centers_), 1, metric, as_bytes(self.max_memory))
 
-    def _search(self, source: Loaded, journal: Journal) -> Search:
-        is_ours, guessing_iter = isinstance(self.init, str), None
+    def _search(self, source: Loaded, journal: CheckpointState) -> Search:
+        is_ours, trial_iter = isinstance(self.init, str), None
         if self.refine == "auto" and is_ours:
-            guessing_iter = affordable_guessing(source.data, self.init == "k-means++")
+            trial_iter = affordable_trials(source.data, self.init == "k-means++")
         elif self.refine != "auto" and self.refine:
-            guessing_iter = int(self.max_iter)
+            trial_iter = int(self.max_iter)
         return Search(
             seed=self._seeder(source.limit, journal),
             n_runs=self._count_runs(),
@@ -261,5 +261,5 @@ class KMeans(CallbackSupportMixin, CenterModel):
             tol=float(self.tol),
             relocate=self.empty_cluster == "relocate",
             with_momentum=is_ours and is_large(source.data),
-            guessing_iter=guessing_iter,
+            trial_iter=trial_iter,
         )

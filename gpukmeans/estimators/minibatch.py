@@ -12,20 +12,20 @@ from sklearn.utils._param_validation import Interval
 
 from gpukmeans.algorithms.lloyd import Clustering, fill_empty_clusters
 from gpukmeans.algorithms.minibatch import Descent, Progress, RunningMeans, Sampler, best_start
-from gpukmeans.backends.array.arithmetic import output_dtype
-from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.dataset import Dataset
-from gpukmeans.backends.labelings import Labeling, Shares
-from gpukmeans.backends.metrics import EUCLIDEAN
 from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
-from gpukmeans.data import tensors
-from gpukmeans.data.sources import is_dask
-from gpukmeans.data.sparse import as_sparse, is_sparse
-from gpukmeans.data.validation import as_matrix, as_sparse_or_source, check_rows, magnitude_limit
 from gpukmeans.estimators.base import CenterModel
-from gpukmeans.estimators.cautions import warn, warn_of_few_clusters
-from gpukmeans.estimators.loading import Loaded, loaded
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.labelings import Labeling, Shares
+from gpukmeans.inputs import tensors
+from gpukmeans.inputs.datasets import Loaded, loaded
+from gpukmeans.inputs.sources import is_dask
+from gpukmeans.inputs.sparse import as_sparse, is_sparse
+from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source, check_rows, magnitude_limit
+from gpukmeans.numerics.arithmetic import output_dtype
+from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.metrics import EUCLIDEAN
+from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
 TYPICAL_STEPS = 50  # of a fit, for judging the size of a job
 SAMPLED_BATCHES = 3  # in the default sample for seeding

@@ -12,18 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.selection import thread_count
-from gpukmeans.data import encoding, tallies
-from gpukmeans.data.columns import NominalColumn
-from gpukmeans.data.encoding import Encoder, Scale
-from gpukmeans.data.kinds import Survey, survey
-from gpukmeans.data.preparation import Prepared
-from gpukmeans.data.profiles import Profiles
-from gpukmeans.data.tables import Table, as_table, write_frame
-from gpukmeans.data.tallies import Crosstab
-from gpukmeans.data.validation import as_weights
-from gpukmeans.estimators.choosing import KSelection, select_k
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
+from gpukmeans.functions.model_selection import KSelection, select_k
+from gpukmeans.inputs.validation import as_weights
+from gpukmeans.tables import encoding, exact_sums
+from gpukmeans.tables.columns import NominalColumn
+from gpukmeans.tables.encoding import Encoder, Scale
+from gpukmeans.tables.exact_sums import Crosstab
+from gpukmeans.tables.frames import Table, as_table, write_frame
+from gpukmeans.tables.inference import Survey, survey
+from gpukmeans.tables.preparation import Prepared
+from gpukmeans.tables.profiles import Profiles
 
 SHARED_WITH_KMEANS = (
     "n_clusters",
@@ -290,8 +290,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _center_of(self, values: HostArray, weights: HostArray | None) -> float:
         if self.p == 2:
-            return tallies.weighted_mean(values, weights)
-        small, exponent = tallies.normalized(values)
+            return exact_sums.weighted_mean(values, weights)
+        small, exponent = exact_sums.normalized(values)
         model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu", verbose=0)
         model.fit(small[:, None], sample_weight=weights)
         return ldexp(model.cluster_centers_[0, 0], exponent)

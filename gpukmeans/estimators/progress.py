@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gpukmeans.algorithms.callbacks import Callback, Iteration
 from gpukmeans.algorithms.lloyd import Clustering
-from gpukmeans.algorithms.watching import Iteration, Watcher
 from gpukmeans.backends.protocol import Array
 
 REDRAW_SECONDS = 0.1
@@ -25,7 +25,7 @@ except ImportError:  # scikit-learn has them from 1.9 on
 __all__ = ["CallbackSupportMixin", "watching", "with_callbacks"]
 
 
-class Log(Watcher):
+class Log(Callback):
     """A line for each event, as scikit-learn prints them."""
 
     wants_inertia = True
@@ -43,7 +43,7 @@ class Log(Watcher):
         print(_outcome(run))
 
 
-class LiveLine(Watcher):
+class LiveLine(Callback):
     """One line that is redrawn, in a terminal or a notebook."""
 
     wants_inertia = True
@@ -72,11 +72,11 @@ class LiveLine(Watcher):
         self.width = 0 if end else len(text)
 
 
-class _Callbacks(Watcher):
-    """Makes each iteration a task of the fit, besides telling another watcher."""
+class _Callbacks(Callback):
+    """Makes each iteration a task of the fit, besides telling another callback."""
 
     def __init__(
-        self, other: Watcher, context: Any, facts: dict[str, Any], fitted: Callable[[Array], Any]
+        self, other: Callback, context: Any, facts: dict[str, Any], fitted: Callable[[Array], Any]
     ) -> None:
         self.other, self.context, self.facts, self.fitted = other, context, facts, fitted
         self.wants_inertia = other.wants_inertia
@@ -97,17 +97,17 @@ class _Callbacks(Watcher):
 @contextmanager
 def watching(
     estimator: Any, X: Any, sample_weight: Any, fitted: Callable[[Array], dict[str, Any]]
-) -> Iterator[Watcher]:
+) -> Iterator[Callback]:
     """`fitted` returns the attributes that make the estimator predict with some centers."""
     is_live = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
-    watcher = (LiveLine() if is_live else Log()) if estimator.verbose else Watcher()
+    callback = (LiveLine() if is_live else Log()) if estimator.verbose else Callback()
     if not getattr(estimator, "_skl_callbacks", None):
-        yield watcher
+        yield callback
         return
     metadata = None if sample_weight is None else {"sample_weight": sample_weight}
     facts = {"estimator": estimator, "X": X, "y": None, "metadata": metadata}
     context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**facts)
-    yield _Callbacks(watcher, context, facts, fitted)
+    yield _Callbacks(callback, context, facts, fitted)
     context.call_on_fit_task_end(**facts, reconstruction_attributes={})
 
 

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import memory, selection, threads
-from gpukmeans.backends.array.arithmetic import narrow, output_dtype, root, widen
-from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.metrics import SHORTEST
+from gpukmeans.backends import selection
 from gpukmeans.backends.protocol import Array, HostArray, Rows
-from gpukmeans.data import tensors
-from gpukmeans.data.validation import as_weights, load_checked, magnitude_limit
-from gpukmeans.estimators.loading import open_for
+from gpukmeans.execution import memory
+from gpukmeans.inputs import tensors
+from gpukmeans.inputs.datasets import open_for
+from gpukmeans.inputs.validation import as_weights, load_checked, magnitude_limit
+from gpukmeans.numerics.arithmetic import narrow, output_dtype, root, widen
+from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.metrics import SHORTEST
+from gpukmeans.runtime import threads
 
 CHUNK_BYTES = 1 << 27
 CENTER_BYTES = 64  # for each of their values

@@ -10,9 +10,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data.columns import Column, read_columns
-from gpukmeans.data.encoding import Encoder, encode
-from gpukmeans.data.tables import Table, as_table
+from gpukmeans.tables.columns import Column, read_columns
+from gpukmeans.tables.encoding import Encoder, encode
+from gpukmeans.tables.frames import Table, as_table
 
 TABLE_CONSTRAINTS: dict[str, list[Any]] = {
     "categorical": [StrOptions({"auto", "all"}), "array-like"],

@@ -8,13 +8,13 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data.columns import NominalColumn
-from gpukmeans.data.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
-from gpukmeans.data.kinds import are_whole, survey
-from gpukmeans.data.tables import as_table
-from gpukmeans.data.tallies import Crosstab
-from gpukmeans.data.validation import as_weights
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
+from gpukmeans.inputs.validation import as_weights
+from gpukmeans.tables.columns import NominalColumn
+from gpukmeans.tables.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
+from gpukmeans.tables.exact_sums import Crosstab
+from gpukmeans.tables.frames import as_table
+from gpukmeans.tables.inference import are_whole, survey
 
 
 class VDMEncoder(TransformerMixin, TableEstimator):

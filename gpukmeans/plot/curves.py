@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from gpukmeans.estimators.choosing import KSelection
+from gpukmeans.functions.model_selection import KSelection
 from gpukmeans.plot.style import PALETTE, mark, prepared, whole_ticks
 
-MOST_MARKERS = 40
+MAX_MARKERS = 40
 FIGURE_NAMES = {
     "inertia": "Inertia",
     "rows_moved": "Rows that changed cluster",
@@ -63,7 +63,7 @@ def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -
         raise ValueError(f"y must be one of {', '.join(map(repr, choices))}; got {y!r}.")
     is_known = np.isfinite(table[y])
     ax = prepared(ax, title)
-    marker = "o" if is_known.sum() <= MOST_MARKERS else None
+    marker = "o" if is_known.sum() <= MAX_MARKERS else None
     ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
     ax.xaxis.set_major_locator(whole_ticks())
     ax.set_ylabel(FIGURE_NAMES[y])

@@ -9,18 +9,18 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data import tallies
-from gpukmeans.data.columns import NominalColumn, read_columns
-from gpukmeans.data.tables import as_table
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
 from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
+from gpukmeans.tables import exact_sums
+from gpukmeans.tables.columns import NominalColumn, read_columns
+from gpukmeans.tables.frames import as_table
 
-MOST_COLUMNS, MOST_TICKS = 20, 16
+MAX_COLUMNS, MAX_TICKS = 20, 16
 FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
 # Rough widths, for judging how much text a cell can hold. With too little, it has only its color.
 LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.06, 0.065, 0.4
-FEWEST_CHARACTERS = 6
+MIN_CHARACTERS = 6
 
 
 class Line(NamedTuple):
@@ -35,7 +35,7 @@ def profiles(
     *,
     ax: Axes | None = None,
     sample_size: int | None = None,
-    max_columns: int = MOST_COLUMNS,
+    max_columns: int = MAX_COLUMNS,
 ) -> Axes:
     """Draw each cluster's center in each column, colored by how far it lies from all rows' mean.
 
@@ -61,13 +61,13 @@ def profiles(
     ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
     ax.set_yticks(range(len(lines)), names, **verbatim())
     ax.xaxis.set_major_locator(whole_ticks())
-    if n_clusters <= MOST_TICKS:
+    if n_clusters <= MAX_TICKS:
         ax.set_xticks(range(n_clusters))
     ax.set_xlabel("Cluster")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     free_inches = inches - LABEL_CHARACTER_INCHES * max(map(len, names)) - COLOR_BAR_INCHES
-    if (room := int(free_inches / n_clusters / CELL_CHARACTER_INCHES)) >= FEWEST_CHARACTERS:
+    if (room := int(free_inches / n_clusters / CELL_CHARACTER_INCHES)) >= MIN_CHARACTERS:
         _write_cells(ax, lines, room)
     return ax
 
@@ -109,10 +109,10 @@ def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
 
 def _deviations(centers: HostArray, values: HostArray, weights: HostArray) -> HostArray:
     """Return NaN, which stays blank, where the rows have no spread."""
-    values, held = tallies.present(values, weights)
+    values, held = exact_sums.present(values, weights)
     if not len(values) or values.min() == values.max():
         return np.full(len(centers), math.nan)
-    small, exponent = tallies.normalized(values)
+    small, exponent = exact_sums.normalized(values)
     mean = np.average(small, weights=held)
     spread = np.sqrt(np.average((small - mean) ** 2, weights=held))
     deviations: HostArray = (np.ldexp(centers, -exponent) - mean) / spread

@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from gpukmeans.backends.metrics import Minkowski
-from gpukmeans.estimators.choosing import KSelection
+from gpukmeans.functions.model_selection import KSelection
+from gpukmeans.numerics.metrics import Minkowski
 from gpukmeans.plot.curves import choosing_k, convergence
-from gpukmeans.plot.heatmap import MOST_COLUMNS, profiles
+from gpukmeans.plot.heatmap import MAX_COLUMNS, profiles
 from gpukmeans.plot.rows import clusters, silhouettes
 from gpukmeans.plot.sample import Sample, count_columns, take_sample
 from gpukmeans.plot.style import cell_text, colors_of, column_texts
@@ -105,7 +105,7 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
 def _pictures(
     model: Any, X: Any, sample: Sample, selection: KSelection | None
 ) -> Iterator[Picture]:
-    n_lines = min(count_columns(model), MOST_COLUMNS)
+    n_lines = min(count_columns(model), MAX_COLUMNS)
     yield Picture(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "

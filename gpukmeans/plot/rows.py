@@ -9,11 +9,11 @@ from sklearn.utils.extmath import randomized_svd, svd_flip
 
 from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.estimators.silhouette import silhouette_samples
+from gpukmeans.functions.silhouette import silhouette_samples
 from gpukmeans.plot.sample import Sample, column_names, take_sample
 from gpukmeans.plot.style import (
     INK,
-    MOST_NAMED_CLUSTERS,
+    MAX_NAMED_CLUSTERS,
     colors_of,
     label,
     mark,
@@ -36,7 +36,7 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     area = float(np.clip(6000 / len(points), 6, 24))
     (x, y), (center_x, center_y) = points.T, centers.T
     ax.scatter(x, y, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
-    if len(centers) <= MOST_NAMED_CLUSTERS:
+    if len(centers) <= MAX_NAMED_CLUSTERS:
         rims = colors_of(range(len(centers))).tolist()
         ax.scatter(center_x, center_y, s=230, c="white", edgecolors=rims, lw=2)
         for cluster, (left, up) in enumerate(centers):
@@ -73,7 +73,7 @@ def silhouettes(
         top = edges[-1] + GAP_SHARE * len(values) / len(present)
     ax.add_collection(PolyCollection(outlines, facecolors=colors_of(present), rasterized=True))
     mark(ax, mean, f"mean {mean:.2f}")
-    named = slice(None) if len(present) <= MOST_NAMED_CLUSTERS else slice(0)
+    named = slice(None) if len(present) <= MAX_NAMED_CLUSTERS else slice(0)
     ax.set_yticks(middles[named], list(map(str, present[named])))
     ax.set(
         xlabel="Silhouette",

@@ -8,20 +8,20 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from gpukmeans.algorithms.stratified import StratifiedSampler, WeightedSample
-from gpukmeans.backends.array.arithmetic import directions
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric, minkowski
+from gpukmeans.algorithms.scores.stratified import StratifiedSampler, WeightedSample
 from gpukmeans.backends.protocol import HostArray
-from gpukmeans.data import tensors
-from gpukmeans.data.sources import is_dask
-from gpukmeans.data.sparse import as_sparse, is_sparse_frame
-from gpukmeans.data.validation import as_matrix
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.inputs import tensors
+from gpukmeans.inputs.sources import is_dask
+from gpukmeans.inputs.sparse import as_sparse, is_sparse_frame
+from gpukmeans.inputs.validation import as_matrix
+from gpukmeans.numerics.arithmetic import directions
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric, minkowski
 
 SAMPLE_ROWS = 4000
 # Wide rows are taken in smaller numbers, but never fewer than this.
-MOST_VALUES, FEWEST_ROWS = 4_000_000, 200
+MAX_VALUES, MIN_ROWS = 4_000_000, 200
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
     is_mixed = isinstance(model, MixedKMeans)
     centers = model._encoded_centers if is_mixed else model.cluster_centers_
     if sample_size is None:
-        sample_size = min(SAMPLE_ROWS, max(FEWEST_ROWS, MOST_VALUES // centers.shape[1]))
+        sample_size = min(SAMPLE_ROWS, max(MIN_ROWS, MAX_VALUES // centers.shape[1]))
     if sample_size < 1:
         raise ValueError(f"sample_size must be at least 1; got {sample_size}.")
 
@@ -66,7 +66,7 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
         rows = as_sparse(rows).csr
     if sparse.issparse(rows):
         # A column of zeros adds nothing to a distance between rows, or to a principal component.
-        if rows.nnz and rows.shape[0] * rows.shape[1] > MOST_VALUES:
+        if rows.nnz and rows.shape[0] * rows.shape[1] > MAX_VALUES:
             columns = np.unique(rows.indices)
         points = rows[:, columns].toarray()
     else:

@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
-from gpukmeans.backends.interrupts import deferred_interrupts
 from gpukmeans.backends.protocol import HostArray
+from gpukmeans.runtime.interrupts import deferred_interrupts
 
 INK = "#1f2933"
-MOST_NAMED_CLUSTERS = 30
+MAX_NAMED_CLUSTERS = 30
 LONGEST_LABEL = 28
 DIGITS = 4
 # Matplotlib's own font lacks Chinese, Japanese and Korean.

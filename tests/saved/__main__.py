@@ -1,7 +1,7 @@
 import json
 
-from gpukmeans.estimators.saved.schema import VERSION
-from gpukmeans.estimators.saving import save
+from gpukmeans.functions.saving import save
+from gpukmeans.persistence.schema import VERSION
 from tests.saved import FOLDER, answers, fitted_models
 
 folder = FOLDER / f"version-{VERSION}"

@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 
 from gpukmeans import KMeans
-from gpukmeans.algorithms.watching import Watcher
-from gpukmeans.estimators import checkpoints
+from gpukmeans.algorithms.callbacks import Callback
+from gpukmeans.persistence import checkpoints
 
 
 def rows(count):
@@ -55,20 +55,20 @@ class CutOff(Exception):
 
 def cut_off(case, path):
     """Leave the file that a kill would, and return whether the fit was still going."""
-    now = {"watcher": None, "run": 0}
+    now = {"callback": None, "run": 0}
 
-    def begin(watcher, stage):
-        now["watcher"] = now["watcher"] or watcher
-        if watcher is now["watcher"]:  # the fit of a sample has another
+    def begin(callback, stage):
+        now["callback"] = now["callback"] or callback
+        if callback is now["callback"]:  # the fit of a sample has another
             now.update(run=now["run"] + (stage == "seeding"), stage=stage, iteration=0)
 
-    def step(watcher, iteration, centers):
+    def step(callback, iteration, centers):
         now["iteration"] += 1
         if (now["run"], now["stage"], now["iteration"]) == case[1:4]:
             raise CutOff
 
     always = mock.patch.object(checkpoints, "WRITING_SHARE", math.inf)
-    with always, mock.patch.multiple(Watcher, begin=begin, step=step), suppress(CutOff):
+    with always, mock.patch.multiple(Callback, begin=begin, step=step), suppress(CutOff):
         case.model(path).fit(rows(case.n_rows))
         return False
     return True

@@ -9,8 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import limbs
-from gpukmeans.backends.array.arithmetic import (
+from gpukmeans.backends.array.d2_sampler import ArrayD2Sampler
+from gpukmeans.backends.array.minimizers import ArrayMinimizers, gradient_terms
+from gpukmeans.backends.protocol import (
+    UNASSIGNED,
+    Array,
+    Assigner,
+    ClusterSums,
+    D2Sampler,
+    Footprint,
+    HostArray,
+    Minimizers,
+    Rows,
+    Score,
+    SilhouetteSums,
+    Update,
+)
+from gpukmeans.numerics import limbs
+from gpukmeans.numerics.arithmetic import (
     CANONICAL_LANES,
     as_centers,
     canonical_distance,
@@ -19,26 +35,10 @@ from gpukmeans.backends.array.arithmetic import (
     root,
     widen,
 )
-from gpukmeans.backends.array.lottery import ArrayLottery
-from gpukmeans.backends.array.minimizers import ArrayMinimizers, pulls
-from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.frame import can_screen
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import (
-    UNASSIGNED,
-    Array,
-    Assigner,
-    ClusterSums,
-    Footprint,
-    HostArray,
-    Lottery,
-    Minimizers,
-    Rows,
-    Score,
-    Tally,
-    Update,
-)
-from gpukmeans.backends.tickets import drawn, issue, ticket_rate
+from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.fixed_point import drawn, issue, scale_for
+from gpukmeans.numerics.frame import can_screen
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 
 
 class ArrayBackend:
@@ -172,10 +172,10 @@ class ArrayBackend:
         """Return the rows that `indices` [a, b] names, as float64 [a, columns, b]."""
         return widen(self.xp, matrix[indices].transpose(0, 2, 1))
 
-    def pulls(
+    def gradient_terms(
         self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
     ) -> tuple[Array, Array]:
-        return pulls(self.xp, values, tickets, lines, points, reach, q)
+        return gradient_terms(self.xp, values, tickets, lines, points, reach, q)
 
     def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
         for item in items:
@@ -245,7 +245,7 @@ class ArrayBackend:
                     sums[limb] += digits.astype(np.int64).sum()
         return limbs.to_fraction(self.to_host(sums))
 
-    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+    def add_distances(self, distances: Array, seen: SilhouetteSums, seeing: SilhouetteSums) -> None:
         # On the host, since only NumPy's cumulative sum promises an order.
         terms = self.to_host(distances * seen.weights[:, None])
         labels, closing = self.to_host(seen.labels), self.to_host(seen.closing)
@@ -261,7 +261,7 @@ class ArrayBackend:
             seeing.running[:] = 0.0 if closing[last] else sums
 
     def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
-        xp, rate = self.xp, ticket_rate(self.xp, shares.max(), len(shares))
+        xp, rate = self.xp, scale_for(self.xp, shares.max(), len(shares))
         ends = issue(shares, rate).cumsum()
         rows = xp.searchsorted(ends, drawn(xp, ends[-1], self.put(uniforms)), side="right")
         rows, total = self.all_to_host(rows, ends[-1:] / rate)
@@ -276,8 +276,8 @@ class ArrayBackend:
             left += issue(shares if weights is None else shares * weights[chunk], rate).sum(axis=1)
         return left
 
-    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> Lottery:
-        return ArrayLottery(self, rows, weights, first_center)
+    def lottery(self, rows: Rows, weights: Array | None, first_center: Array) -> D2Sampler:
+        return ArrayD2Sampler(self, rows, weights, first_center)
 
     def _chunks(self, n_rows: int, row_size: int) -> Iterator[slice]:
         return row_chunks(n_rows, row_size, self.chunk_size)

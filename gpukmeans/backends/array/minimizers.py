@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans.backends.array.arithmetic import canonical_distance, narrow, power, widen
-from gpukmeans.backends.array.roots import find_roots
-from gpukmeans.backends.chunks import row_chunks
-from gpukmeans.backends.metrics import EUCLIDEAN, MANHATTAN
 from gpukmeans.backends.protocol import UNASSIGNED, Array, HostArray, Rows, Update
+from gpukmeans.numerics.arithmetic import canonical_distance, narrow, power, widen
+from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.metrics import EUCLIDEAN, MANHATTAN
+from gpukmeans.numerics.roots import find_roots
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array.backend import ArrayBackend
 
-TICKET_BITS = 61
+TOTAL_BITS = 61
 
 
 class ArrayMinimizers:
@@ -100,7 +100,7 @@ class ArrayMinimizers:
 
         def imbalance(lines: Array, points: Array) -> Array:
             reach = xp.maximum(points - low[lines], high[lines] - points)
-            up, down = backend.pulls(values, tickets, lines, points, reach, metric.p - 1)
+            up, down = backend.gradient_terms(values, tickets, lines, points, reach, metric.p - 1)
             # Each term was rounded, so a smaller difference is noise.
             excess = xp.where(xp.abs(down - up) > counts[lines // n_columns, 0], down - up, 0)
             return excess / xp.maximum(down + up, 1)
@@ -112,7 +112,7 @@ class ArrayMinimizers:
 def to_tickets(xp: Any, weights: Array, size_bits: Any) -> Array:
     """Scale each line of fewer than 2^size_bits weights to whole floats whose sum fits in int64."""
     exponents = xp.frexp(weights.max(axis=1, keepdims=True))[1]
-    return xp.ceil(xp.ldexp(weights, (TICKET_BITS - size_bits - exponents).astype(np.int32)))
+    return xp.ceil(xp.ldexp(weights, (TOTAL_BITS - size_bits - exponents).astype(np.int32)))
 
 
 def weighted_medians(xp: Any, values: Array, tickets: Array) -> Array:
@@ -134,7 +134,7 @@ def _medians(xp: Any, values: Array, is_member: Array, counts: Array) -> Array:
     return (lower + upper) / 2
 
 
-def pulls(
+def gradient_terms(
     xp: Any, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
 ) -> tuple[Array, Array]:
     """Sum tickets · (|value - point| / reach) ** q over the values above and below each point.

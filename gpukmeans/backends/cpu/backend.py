@@ -9,41 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import limbs, threads
-from gpukmeans.backends.array.arithmetic import widen
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.chunks import ceil_div
-from gpukmeans.backends.cpu import (
-    assigner,
-    columns,
-    distance,
-    exhaustive,
-    repeats,
-    squares,
-    summing,
-    tallying,
-)
-from gpukmeans.backends.cpu.lottery import CpuLottery
-from gpukmeans.backends.cpu.reading import aligned_empty, reader_of
-from gpukmeans.backends.cpu.turns import share
-from gpukmeans.backends.frame import can_screen
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.pool import Result
+from gpukmeans.backends.cpu.assign import assigner, exhaustive, repeats
+from gpukmeans.backends.cpu.jit.scheduling import share
+from gpukmeans.backends.cpu.ops import columns, distance, silhouette_sums, squares, summing
+from gpukmeans.backends.cpu.ops.d2_sampler import CpuD2Sampler
+from gpukmeans.backends.cpu.read.reader import aligned_empty, reader_of
 from gpukmeans.backends.protocol import (
     Array,
     Assigner,
     ClusterSums,
+    D2Sampler,
     HostArray,
-    Lottery,
     Rows,
-    Tally,
+    SilhouetteSums,
     Update,
 )
+from gpukmeans.numerics import limbs
+from gpukmeans.numerics.arithmetic import widen
+from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.frame import can_screen
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.runtime import threads
+from gpukmeans.runtime.futures import Result
 
 FLAT_ROW = 512
 COST_ROWS = 1 << 15  # their distances stay in the cache
 SAMPLED_LABELS = 256  # tell how many rows are about to move
-MOST_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows
+MAX_PRIVATE_SUMS = 1 << 16  # limbs; beyond it threads split the clusters instead of the rows
 NO_WEIGHTS = np.empty(0)
 
 
@@ -163,11 +156,11 @@ class CpuBackend(ArrayBackend):
         columns.gather_columns(reader_of(matrix), indices, found)
         return found
 
-    def pulls(
+    def gradient_terms(
         self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
     ) -> tuple[Array, Array]:
         up, down = sums = np.empty((2, len(lines)), np.int64)
-        columns.pulls(values, tickets, lines, points, reach, q, sums)
+        columns.gradient_terms(values, tickets, lines, points, reach, q, sums)
         return up, down
 
     def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
@@ -204,7 +197,7 @@ class CpuBackend(ArrayBackend):
         n_threads = min(self.n_threads, int(len(labels) * row_cost // threads.SHORTEST_CHUNK))
         if n_threads <= 1:
             sums.moved[0] = move_clusters(0, n_clusters)
-        elif sums.limbs.size <= MOST_PRIVATE_SUMS:
+        elif sums.limbs.size <= MAX_PRIVATE_SUMS:
             lock = threading.Lock()
             sums.moved[0] = sum(share(move_rows, len(labels), row_cost, n_threads))
         else:
@@ -238,11 +231,13 @@ class CpuBackend(ArrayBackend):
 
         return limbs.to_fraction(reduce(np.add, self.spread(work, len(values), 1.5)))
 
-    def add_distances(self, distances: HostArray, seen: Tally, seeing: Tally) -> None:
-        tallying.add_distances(distances, seen, seeing)
+    def add_distances(
+        self, distances: HostArray, seen: SilhouetteSums, seeing: SilhouetteSums
+    ) -> None:
+        silhouette_sums.add_distances(distances, seen, seeing)
 
-    def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> Lottery:
-        return CpuLottery(self, rows, _or_empty(weights), first_center)
+    def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> D2Sampler:
+        return CpuD2Sampler(self, rows, _or_empty(weights), first_center)
 
     def _ranges(self, matrix: HostArray) -> list[tuple[int, int]]:
         def work(start: int, stop: int) -> Any:

@@ -4,8 +4,8 @@ import warnings
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gpukmeans.backends import version
-from gpukmeans.backends.interrupts import deferred_interrupts
+from gpukmeans.runtime import version
+from gpukmeans.runtime.interrupts import deferred_interrupts
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend

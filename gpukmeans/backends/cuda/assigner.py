@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from gpukmeans.backends import frame
-from gpukmeans.backends.chunks import ceil_div, round_up
-from gpukmeans.backends.cuda import known_answers, tiles
-from gpukmeans.backends.cuda.download import Download
+from gpukmeans.backends.cuda import tiles
+from gpukmeans.backends.cuda.checks import known_answers
+from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.fallback import give_up_kernels
-from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import decision, encoding, screens
 from gpukmeans.backends.cuda.launcher import (
     Aligned,
@@ -21,10 +19,13 @@ from gpukmeans.backends.cuda.launcher import (
     prepare,
 )
 from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
-from gpukmeans.backends.errors import KernelError
-from gpukmeans.backends.frame import Frame
-from gpukmeans.backends.metrics import Metric
+from gpukmeans.backends.cuda.transfer.download import Download
 from gpukmeans.backends.protocol import Array, Assigner, Footprint, HostArray, Rows
+from gpukmeans.numerics import frame
+from gpukmeans.numerics.chunks import ceil_div, round_up
+from gpukmeans.numerics.frame import Frame
+from gpukmeans.numerics.metrics import Metric
+from gpukmeans.runtime.errors import KernelError
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend

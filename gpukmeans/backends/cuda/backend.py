@@ -9,18 +9,14 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from gpukmeans.backends import frame, limbs
-from gpukmeans.backends.chunks import ceil_div, round_up
-from gpukmeans.backends.cuda import known_answers as checks
-from gpukmeans.backends.cuda import status
 from gpukmeans.backends.cuda.assigner import CudaAssigner, ScreenedRows, verify_screen
-from gpukmeans.backends.cuda.card import Card
+from gpukmeans.backends.cuda.checks import known_answers as checks
+from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.cupy_backend import MULTIPROCESSORS_PER_THREAD, CupyBackend
-from gpukmeans.backends.cuda.download import Download
+from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.fallback import give_up_kernels, or_array_operations
-from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
-from gpukmeans.backends.cuda.kernels import decision, distance, sampling, summing, tallying
+from gpukmeans.backends.cuda.kernels import decision, distance, sampling, silhouette_sums, summing
 from gpukmeans.backends.cuda.launcher import (
     Launch,
     current_stream,
@@ -35,10 +31,22 @@ from gpukmeans.backends.cuda.tiles import (
     elementwise_tile,
     screens_for,
 )
-from gpukmeans.backends.errors import KernelError
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import Array, Assigner, ClusterSums, HostArray, Rows, Score, Tally
-from gpukmeans.backends.tickets import TICKET_BITS
+from gpukmeans.backends.cuda.transfer import status
+from gpukmeans.backends.cuda.transfer.download import Download
+from gpukmeans.backends.protocol import (
+    Array,
+    Assigner,
+    ClusterSums,
+    HostArray,
+    Rows,
+    Score,
+    SilhouetteSums,
+)
+from gpukmeans.numerics import frame, limbs
+from gpukmeans.numerics.chunks import ceil_div, round_up
+from gpukmeans.numerics.fixed_point import TOTAL_BITS
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.runtime.errors import KernelError
 
 if TYPE_CHECKING:
     from gpukmeans.backends.selection import Job
@@ -60,7 +68,7 @@ class TritonBackend(CupyBackend):
 
     runs_ahead = True
 
-    def __init__(self, card: Card, only_screen: str | None = None) -> None:
+    def __init__(self, card: DeviceInfo, only_screen: str | None = None) -> None:
         super().__init__(card)
         self.only_screen, self.reducer = only_screen, Reducer(self)
         self._zeroed, self._n_zeroed_used = None, ZEROED_WORDS
@@ -206,11 +214,11 @@ class TritonBackend(CupyBackend):
         return Score(limbs.to_fraction(found[: limbs.ALL_LIMBS]), sizes, *copy)
 
     @or_array_operations
-    def add_distances(self, distances: Array, seen: Tally, seeing: Tally) -> None:
+    def add_distances(self, distances: Array, seen: SilhouetteSums, seeing: SilhouetteSums) -> None:
         verify(self, checks.check_tally)
         sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
         launch(
-            self.card, tallying.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
+            self.card, silhouette_sums.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
             distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
             seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
         )  # fmt: skip
@@ -315,7 +323,7 @@ class TritonBackend(CupyBackend):
     def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
         verify(self, checks.check_draws)
         n_rows, n_bits, n_draws = np.int32(len(shares)), len(shares).bit_length(), len(uniforms)
-        rate = shares.max(), np.int64(TICKET_BITS - n_bits)
+        rate = shares.max(), np.int64(TOTAL_BITS - n_bits)
         tickets, found = cupy.empty(len(shares), np.int64), cupy.empty(n_draws + 1, np.int64)
         launch(
             self.card, sampling.issue_tickets, ceil_div(len(shares), DRAWN_ROWS),
@@ -339,7 +347,7 @@ def _count_copies(n_clusters: int) -> int:
 
 
 @cache
-def _one(card: Card) -> Array:
+def _one(card: DeviceInfo) -> Array:
     one = cupy.ones(1, np.float64)
     cupy.cuda.get_current_stream().synchronize()  # other streams will read it
     return one

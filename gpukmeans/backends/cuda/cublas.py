@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import cupy
 import numpy as np
 
-from gpukmeans.backends import frame
-from gpukmeans.backends.array.arithmetic import canonical_distance, directions, widen
-from gpukmeans.backends.chunks import row_chunks
 from gpukmeans.backends.protocol import Array, Footprint, Rows
+from gpukmeans.numerics import frame
+from gpukmeans.numerics.arithmetic import canonical_distance, directions, widen
+from gpukmeans.numerics.chunks import row_chunks
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.cupy_backend import CupyBackend

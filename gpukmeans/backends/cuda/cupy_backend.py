@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from gpukmeans.backends import frame
-from gpukmeans.backends.array.arithmetic import widen
 from gpukmeans.backends.array.backend import ArrayBackend, StatelessAssigner
-from gpukmeans.backends.cuda import known_answers as checks
-from gpukmeans.backends.cuda.card import Card
+from gpukmeans.backends.cuda.checks import known_answers as checks
+from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.cublas import CublasAssigner
+from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.discovery import ADVICE, USE_CPU, faults, wait_for_stream
-from gpukmeans.backends.cuda.download import download_all
-from gpukmeans.backends.cuda.first_use import verify
-from gpukmeans.backends.cuda.upload import upload
-from gpukmeans.backends.errors import DeviceMemoryError, KernelError
+from gpukmeans.backends.cuda.transfer.download import download_all
+from gpukmeans.backends.cuda.transfer.upload import upload
 from gpukmeans.backends.protocol import Array, Assigner, HostArray, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
+from gpukmeans.numerics import frame
+from gpukmeans.numerics.arithmetic import widen
+from gpukmeans.runtime.errors import DeviceMemoryError, KernelError
 
 if TYPE_CHECKING:
     from gpukmeans.backends.selection import Job
@@ -40,7 +40,7 @@ class CupyBackend(ArrayBackend):
     chunk_size = 1 << 21
     tile_side = 4096
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: DeviceInfo) -> None:
         self.card, self.n_multiprocessors = card, card.n_multiprocessors
         self.device = f"cuda:{card.number}"
         self.job: Job | None = None

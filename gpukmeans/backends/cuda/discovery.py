@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gpukmeans.backends.cuda.card import Card
-from gpukmeans.backends.errors import DeviceError
-from gpukmeans.backends.interrupts import deferred_interrupts
+from gpukmeans.backends.cuda.device_info import DeviceInfo
+from gpukmeans.runtime.errors import DeviceError
+from gpukmeans.runtime.interrupts import deferred_interrupts
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.cupy_backend import CupyBackend
@@ -28,7 +28,7 @@ AFTER_FORK = (
 
 _cuda_process: int | None = None  # the process in which we started CUDA
 _starting = threading.Lock()
-faults: dict[Card, str] = {}  # why the tuned kernels were given up
+faults: dict[DeviceInfo, str] = {}  # why the tuned kernels were given up
 
 
 def open_backend(number: int | None) -> "CupyBackend":
@@ -120,10 +120,10 @@ def _explain(error: Any, runtime: Any) -> str:
 
 
 @cache
-def describe_card(number: int) -> Card:
+def describe_card(number: int) -> DeviceInfo:
     facts = import_cupy().cuda.runtime.getDeviceProperties(number)
     attributes = import_cupy().cuda.Device(number).attributes
-    return Card(
+    return DeviceInfo(
         number=number,
         name=facts["name"].decode(),
         capability=10 * facts["major"] + facts["minor"],
@@ -133,12 +133,12 @@ def describe_card(number: int) -> Card:
     )
 
 
-def why_not_triton(card: Card) -> str | None:
+def why_not_triton(card: DeviceInfo) -> str | None:
     return faults.get(card) or _why_triton_is_unfit(card)
 
 
 @cache
-def _why_triton_is_unfit(card: Card) -> str | None:
+def _why_triton_is_unfit(card: DeviceInfo) -> str | None:
     if card.capability < OLDEST_TRITON_CAPABILITY:
         return "the tuned kernels need compute capability 7.5"
     try:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from gpukmeans.backends.cuda.discovery import ADVICE, faults
-from gpukmeans.backends.errors import KernelError
+from gpukmeans.runtime.errors import KernelError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

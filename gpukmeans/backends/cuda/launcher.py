@@ -16,11 +16,11 @@ from cupy.cuda import driver
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gpukmeans.backends.cuda.card import Card
-from gpukmeans.backends.cuda.layout import ALIGNMENT, is_dense
-from gpukmeans.backends.errors import KernelError
-from gpukmeans.backends.interrupts import deferred_interrupts
+from gpukmeans.backends.cuda.device_info import DeviceInfo
+from gpukmeans.backends.cuda.transfer.layout import ALIGNMENT, is_dense
 from gpukmeans.backends.protocol import Array
+from gpukmeans.runtime.errors import KernelError
+from gpukmeans.runtime.interrupts import deferred_interrupts
 
 WARP = 32
 STATIC_SHARED_BYTES = 48 << 10  # a kernel has to ask for more
@@ -84,12 +84,12 @@ def matrix_arguments(values: Array, wide_loads: bool = True) -> tuple[Any, ...]:
     return values, *(np.int64(stride // values.itemsize) for stride in values.strides)
 
 
-def launch(card: Card, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4) -> None:
+def launch(card: DeviceInfo, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4) -> None:
     prepare(card, kernel, n_programs, *arguments, warps=warps).run()
 
 
 def prepare(
-    card: Card, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4, stages: int = 1
+    card: DeviceInfo, kernel: Any, n_programs: int, *arguments: Any, warps: int = 4, stages: int = 1
 ) -> Launch:
     """Bind a kernel to its arguments, compiling it for them if need be."""
     kinds: list[Any] = []  # a constant itself, or else (dtype, is a pointer, is aligned)
@@ -112,7 +112,7 @@ def prepare(
     return Launch(_loaded[key], n_programs, words)
 
 
-def _load(card: Card, kernel: Any, kinds: list[Any], warps: int, stages: int) -> Compiled:
+def _load(card: DeviceInfo, kernel: Any, kinds: list[Any], warps: int, stages: int) -> Compiled:
     signature, constants, hints = {}, {}, {}
     for index, (name, kind) in enumerate(zip(kernel.arg_names, kinds, strict=True)):
         if type(kind) is not tuple:
@@ -141,7 +141,7 @@ def _load(card: Card, kernel: Any, kinds: list[Any], warps: int, stages: int) ->
     return Compiled(function, WARP * warps, compiled.metadata.shared, slots)
 
 
-def _loaded_function(card: Card, compiled: Any) -> Any:
+def _loaded_function(card: DeviceInfo, compiled: Any) -> Any:
     needs = compiled.metadata
     if needs.shared > card.shared_bytes or needs.global_scratch_size or needs.profile_scratch_size:
         raise MemoryError(

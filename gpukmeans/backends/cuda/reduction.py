@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary, proxy
 import cupy
 import numpy as np
 
-from gpukmeans.backends.chunks import ceil_div, round_up
-from gpukmeans.backends.cuda import known_answers as checks
-from gpukmeans.backends.cuda.first_use import verify
+from gpukmeans.backends.cuda.checks import known_answers as checks
+from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import reduction
 from gpukmeans.backends.cuda.launcher import Launch, launch, matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import elementwise_tile
 from gpukmeans.backends.protocol import Array, ClusterSums
+from gpukmeans.numerics.chunks import ceil_div, round_up
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend

@@ -6,14 +6,14 @@ the alternatives on a card and prints the lines for TILES.
 
 from typing import NamedTuple
 
-from gpukmeans.backends.chunks import round_up
-from gpukmeans.backends.cuda.card import Card
+from gpukmeans.backends.cuda.device_info import DeviceInfo
+from gpukmeans.numerics.chunks import round_up
 
 DIRECT, POWERS, BYTES, HALF, SINGLE = "direct", "powers", "int8", "float16", "float32"
 
-MOST_DIRECT_FEATURES = 12
+MAX_DIRECT_FEATURES = 12
 # Bytes double the speed of the products but not of the rest, and leave more rows open.
-FEWEST_BYTE_FEATURES, MOST_BYTE_FEATURES, FEWEST_BYTE_CLUSTERS = 256, 1 << 14, 1024
+MIN_BYTE_FEATURES, MAX_BYTE_FEATURES, MIN_BYTE_CLUSTERS = 256, 1 << 14, 1024
 MIN_TENSOR_CORE_CAPABILITY = 80  # Triton does not use those of older cards
 NARROW_CENTERS = 64  # the tile for so few
 LARGE_SHARED_BYTES = 160 << 10
@@ -50,20 +50,20 @@ TILES = {
 SINGLE_TILE = Tile(64, 64, 16, 16, 8, 2)
 
 
-def kind_of(card: Card) -> str:
+def kind_of(card: DeviceInfo) -> str:
     if 90 <= card.capability < 120:
         return "hopper" if card.capability == 90 else "blackwell"
     return "large" if card.shared_bytes >= LARGE_SHARED_BYTES else "small"
 
 
-def screens_for(card: Card, n_features: int, n_clusters: int) -> tuple[str, ...]:
+def screens_for(card: DeviceInfo, n_features: int, n_clusters: int) -> tuple[str, ...]:
     """Return the screens to try, fastest first. Each later one leaves fewer rows open."""
-    if n_features <= MOST_DIRECT_FEATURES:
+    if n_features <= MAX_DIRECT_FEATURES:
         return (DIRECT,)
     if card.capability < MIN_TENSOR_CORE_CAPABILITY:
         return (SINGLE,)
-    suits_bytes = FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
-    return (BYTES, HALF, SINGLE)[0 if suits_bytes and n_clusters >= FEWEST_BYTE_CLUSTERS else 1 :]
+    suits_bytes = MIN_BYTE_FEATURES <= n_features <= MAX_BYTE_FEATURES
+    return (BYTES, HALF, SINGLE)[0 if suits_bytes and n_clusters >= MIN_BYTE_CLUSTERS else 1 :]
 
 
 def power_of_two(count: int) -> int:
@@ -71,7 +71,9 @@ def power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def choose_tile(card: Card, screen: str, n_features: int, n_clusters: int) -> tuple[Tile, int]:
+def choose_tile(
+    card: DeviceInfo, screen: str, n_features: int, n_clusters: int
+) -> tuple[Tile, int]:
     """Return the tile, and the number of columns to which the screening copy is padded."""
     if screen in (DIRECT, POWERS, SINGLE):
         return SINGLE_TILE, round_up(n_features, SINGLE_TILE.depth)

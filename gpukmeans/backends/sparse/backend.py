@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends import limbs
-from gpukmeans.backends.array.arithmetic import (
+from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, Minimizers, Rows
+from gpukmeans.backends.sparse.matrix import Entries, SparseMatrix, SparseRows
+from gpukmeans.backends.sparse.means import SparseMeans
+from gpukmeans.numerics import limbs
+from gpukmeans.numerics.arithmetic import (
     CANONICAL_LANES,
     as_divisors,
     fold,
     from_cosines,
     widen,
 )
-from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.metrics import EUCLIDEAN, Metric
-from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, Minimizers, Rows
-from gpukmeans.backends.sparse.matrix import Entries, SparseMatrix, SparseRows
-from gpukmeans.backends.sparse.means import SparseMeans
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 
 # What has nothing to do with the form of the rows
 DENSE_TRAITS = ("chunk_size", "device", "n_threads", "xp")

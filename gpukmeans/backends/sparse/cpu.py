@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.chunks import round_up, row_chunks
-from gpukmeans.backends.cpu import simd
 from gpukmeans.backends.cpu.backend import NO_WEIGHTS
-from gpukmeans.backends.cpu.compiling import by_metric, inline, kernel
-from gpukmeans.backends.cpu.distance import from_cosine
-from gpukmeans.backends.cpu.reading import CACHE_LINE, WIDTH
-from gpukmeans.backends.cpu.simd import Vec
-from gpukmeans.backends.cpu.summing import digits_of
-from gpukmeans.backends.metrics import Metric
+from gpukmeans.backends.cpu.jit import simd
+from gpukmeans.backends.cpu.jit.compiling import by_metric, inline, kernel
+from gpukmeans.backends.cpu.jit.simd import Vec
+from gpukmeans.backends.cpu.ops.distance import from_cosine
+from gpukmeans.backends.cpu.ops.summing import digits_of
+from gpukmeans.backends.cpu.read.reader import CACHE_LINE, WIDTH
 from gpukmeans.backends.protocol import UNASSIGNED, ClusterSums, HostArray
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import Entries, SparseRows
+from gpukmeans.numerics.chunks import round_up, row_chunks
+from gpukmeans.numerics.metrics import Metric
 
 BLOCK = 256  # centers whose lanes stay in the first-level cache
 BLOCK_LANES = BLOCK * WIDTH

@@ -8,18 +8,18 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpukmeans.backends.chunks import ceil_div
+from gpukmeans.backends.cuda.checks.first_use import verify
+from gpukmeans.backends.cuda.checks.known_answers import check_sparse
 from gpukmeans.backends.cuda.fallback import give_up_kernels
-from gpukmeans.backends.cuda.first_use import verify
 from gpukmeans.backends.cuda.kernels.distance import LANES, fold
-from gpukmeans.backends.cuda.known_answers import check_sparse
 from gpukmeans.backends.cuda.launcher import launch
-from gpukmeans.backends.errors import KernelError
 from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import SparseRows
+from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.runtime.errors import KernelError
 
-TILE, MOST_TILE_CENTERS = 128, 32  # pairs of a row and a center
+TILE, MAX_TILE_CENTERS = 128, 32  # pairs of a row and a center
 
 
 class TritonSparseBackend(SparseBackend):
@@ -44,7 +44,7 @@ class TritonSparseBackend(SparseBackend):
     ) -> Array:
         (starts, columns, values), n_ids = rows.entries, ids.shape[1]
         out = cupy.empty((chunk.stop - chunk.start, n_ids), np.float64)
-        tile_centers = min(1 << (n_ids - 1).bit_length(), MOST_TILE_CENTERS)
+        tile_centers = min(1 << (n_ids - 1).bit_length(), MAX_TILE_CENTERS)
         tile_rows = TILE // tile_centers
         verify(self.dense, check_sparse, rows.values, rows.metric, tile_centers)
         launch(

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.chunks import ceil_div, row_chunks
-from gpukmeans.backends.limbs import empty_sums
 from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, Rows, Update
+from gpukmeans.numerics.chunks import ceil_div, row_chunks
+from gpukmeans.numerics.limbs import empty_sums
 
-MOST_BATCHES = 64  # each looks at every label
+MAX_BATCHES = 64  # each looks at every label
 
 
 class SparseMeans:
@@ -41,7 +41,7 @@ class SparseMeans:
             n_empty.append(found.n_empty)
 
         size = min(backend.chunk_size, means.size // backend.n_threads)
-        size = max(size, ceil_div(n_clusters, MOST_BATCHES) * n_features)
+        size = max(size, ceil_div(n_clusters, MAX_BATCHES) * n_features)
         backend.for_each(find, list(row_chunks(n_clusters, n_features, size)))
         ids = xp.arange(n_clusters).astype(np.int32)
         shifts = backend.dense.label_distances(Rows(means, np.inf, 0.0), centers, ids)

@@ -13,9 +13,9 @@ from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.numerals import is_gap, is_numeral, numeric_samples
 from gpukmeans.cli.files.source import Reading, Source, positions
 from gpukmeans.cli.messages import counted
-from gpukmeans.data.cells import MISSING_TEXT
+from gpukmeans.tables.cells import MISSING_TEXT
 
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 TOTAL = re.compile(r"((grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
 YEARS = range(1900, 2101)
 
@@ -66,7 +66,7 @@ def unique_names(header: Sequence[str]) -> list[str]:
 
 
 def _without_titles(grid: Source) -> Source:
-    head = [_row(grid, index) for index in range(min(len(grid.rows), MOST_TITLE_ROWS))]
+    head = [_row(grid, index) for index in range(min(len(grid.rows), MAX_TITLE_ROWS))]
     width = max(sum(map(bool, cells)) for cells in head)
     for cells in head[:-1]:
         if not is_remark(cells, width):

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 FREE_BYTES = 1 << 28
-MOST_EXPANSION = 200  # real tables shrink to a third, and the sparsest to a hundredth
+MAX_EXPANSION = 200  # real tables shrink to a third, and the sparsest to a hundredth
 
 
 def most_unpacked(path: Path) -> int:
-    return FREE_BYTES + MOST_EXPANSION * path.stat().st_size
+    return FREE_BYTES + MAX_EXPANSION * path.stat().st_size
 
 
 def check_unpacked(path: Path, size: int, unit: str = "bytes") -> None:

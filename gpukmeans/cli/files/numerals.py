@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpukmeans.data import cells, strays
-from gpukmeans.data.cells import Coded
+from gpukmeans.tables import cells, unparsable
+from gpukmeans.tables.cells import Coded
 
 SAMPLED_ROWS = 1000
 LARGEST_EXACT = 2**53
@@ -27,7 +27,7 @@ def is_gap(cell: str) -> bool:
 
 def is_numeral(cell: str) -> bool:
     """Whether a person would take the cell for a number or a time."""
-    return strays.looks_numeric(cells.without_missing(Coded(np.zeros(1, np.intp), [cell])))
+    return unparsable.looks_numeric(cells.without_missing(Coded(np.zeros(1, np.intp), [cell])))
 
 
 def numeric_samples(table: pa.Table) -> dict[str, list[str]]:
@@ -38,7 +38,7 @@ def numeric_samples(table: pa.Table) -> dict[str, list[str]]:
             step = len(table) // min(SAMPLED_ROWS, 100_000 // table.num_columns + 10) + 1
             values = pc.unique(column[::step]).drop_null().to_pylist()
             coded = cells.without_missing(Coded(np.arange(len(values)), values))
-            if strays.looks_numeric(coded):
+            if unparsable.looks_numeric(coded):
                 samples[name] = coded.values
     return samples
 

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from gpukmeans.backends.cuda import status
 from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical, divisors, read
 from gpukmeans.backends.cuda.kernels.summing import DIGIT_MASK, LIMB_BITS, LOWEST_BIT, add_to
+from gpukmeans.backends.cuda.transfer import status
 
 N_MOVED, N_EMPTY = tl.constexpr(status.N_MOVED), tl.constexpr(status.N_EMPTY)
 

@@ -8,7 +8,7 @@ is the `p` of a metric in `metrics.py`.
 import triton
 import triton.language as tl
 
-from gpukmeans.backends import metrics, powers
+from gpukmeans.numerics import metrics, powers
 
 LANES = tl.constexpr(8)
 INFINITY = tl.constexpr(float("inf"))

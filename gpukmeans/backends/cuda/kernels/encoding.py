@@ -8,7 +8,6 @@ for `screen_powers` the transpose of that.
 import triton
 import triton.language as tl
 
-from gpukmeans.backends import frame
 from gpukmeans.backends.cuda.kernels.distance import (
     COSINE,
     INFINITY,
@@ -17,6 +16,7 @@ from gpukmeans.backends.cuda.kernels.distance import (
     read,
     root,
 )
+from gpukmeans.numerics import frame
 
 # Lines of `measures`
 NORM = tl.constexpr(0)  # the squared norm less the margin

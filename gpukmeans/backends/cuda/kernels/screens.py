@@ -8,7 +8,6 @@ for which more than one center is left.
 import triton
 import triton.language as tl
 
-from gpukmeans.backends import frame
 from gpukmeans.backends.cuda.kernels.distance import INFINITY, power, read, root
 from gpukmeans.backends.cuda.kernels.encoding import (
     CLAMP,
@@ -23,6 +22,7 @@ from gpukmeans.backends.cuda.kernels.encoding import (
     factors_of,
     framed,
 )
+from gpukmeans.numerics import frame
 
 DOWN = tl.constexpr(1 - frame.SLACK)
 FAR = tl.constexpr(frame.FAR)

@@ -6,8 +6,8 @@ Integer atomics commute, so the order in which programs run changes no bit.
 import triton
 import triton.language as tl
 
-from gpukmeans.backends import limbs as fixed_point
 from gpukmeans.backends.cuda.kernels.distance import canonical, read
+from gpukmeans.numerics import limbs as fixed_point
 
 ALL_LIMBS = tl.constexpr(fixed_point.ALL_LIMBS)
 LIMB_BITS = tl.constexpr(fixed_point.LIMB_BITS)

@@ -1,0 +1,1 @@
+"""Finding the nearest center of each row."""

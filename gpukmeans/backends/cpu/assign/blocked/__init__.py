@@ -1,0 +1,1 @@
+"""The screen over blocks of neighboring rows."""

@@ -1,0 +1,64 @@
+"""What the screens have in common."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpukmeans.backends.protocol import Footprint, HostArray
+from gpukmeans.numerics.chunks import round_up
+
+
+class Outcome(NamedTuple):
+    has_given_up: bool = False  # bytes rule out so little that float32 will be faster
+    are_near: bool = False  # every scored row is known to lie within FAR in the frame: no NaN
+
+
+class Screen(Protocol):
+    """A way to rule centers out, with its own layout for rows and for centers."""
+
+    row_cost: float  # rough nanoseconds
+    row_multiple: int
+
+    def allocate(self, n_rows: int) -> Any:
+        """Return what a first pass needs for the rows, with their `labels`."""
+
+    def footprint(self, n_rows: int) -> Footprint:
+        """Return the bytes of the rows' state in later passes, and of a screening copy."""
+
+    def prepare_bounds(self, matrix: HostArray, rows: Any, padded: HostArray) -> Any:
+        """Get ready for the second pass of a run, whose centers will stay near these."""
+
+    def with_copy(self, rows: Any, has_copy: bool) -> Any:
+        """Return the rows without a screening copy, or with room for one, which passes fill."""
+
+    def encode_centers(self, padded: HostArray, drifts: HostArray) -> Any:
+        """Without drifts, the rows' bounds are taken to be void."""
+
+    def assign(self, matrix: HostArray, rows: Any, centers: Any, turns: HostArray) -> Outcome:
+        """Label one thread's share of the rows; see `turns.py`."""
+
+
+class SlackRows(NamedTuple):
+    labels: HostArray
+    slack: HostArray  # how much further away every other center is than the row's own, at least
+
+
+class RowScreen:
+    """The part of a `Screen` that reads rows in place, and keeps one slack for each."""
+
+    row_multiple = 1
+
+    def allocate(self, n_rows: int) -> SlackRows:
+        n_padded = round_up(n_rows, self.row_multiple)
+        rows = SlackRows(np.empty(n_padded, np.int32), np.empty(n_padded, np.float32))
+        rows.labels[n_rows:], rows.slack[n_rows:] = 0, 0
+        return rows
+
+    def footprint(self, n_rows: int) -> Footprint:
+        return Footprint(8 * round_up(n_rows, self.row_multiple), 0)
+
+    def prepare_bounds(self, matrix: HostArray, rows: SlackRows, padded: HostArray) -> SlackRows:
+        return rows
+
+    def with_copy(self, rows: SlackRows, has_copy: bool) -> SlackRows:
+        return rows

@@ -1,0 +1,1 @@
+"""What kernels are written with: a vector type, compilation and scheduling."""

@@ -1,0 +1,1 @@
+"""Distances, sums and sampling."""

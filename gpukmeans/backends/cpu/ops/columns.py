@@ -1,0 +1,51 @@
+"""The two passes over a batch that `array/minimizers.py` spends its time in."""
+
+import numpy as np
+
+from gpukmeans.backends.cpu.jit import simd
+from gpukmeans.backends.cpu.jit.compiling import kernel
+from gpukmeans.backends.cpu.ops import terms
+from gpukmeans.backends.cpu.read.loads import load_some
+from gpukmeans.backends.cpu.read.reader import Reader, read
+from gpukmeans.backends.protocol import HostArray
+
+RUN = 32
+
+
+@kernel
+def gather_columns(reader: Reader, indices: HostArray, out: HostArray) -> None:
+    """See `ArrayBackend.columns_of`."""
+    for cluster in range(len(indices)):
+        for first in range(0, indices.shape[1], len(reader.ids)):
+            count = min(len(reader.ids), indices.shape[1] - first)
+            for i in range(count):
+                reader.ids[i] = indices[cluster, first + i]
+            read(reader, count)
+            for j in range(reader.n_features):
+                for i in range(count):
+                    out[cluster, j, np.uint64(first + i)] = reader.values[i, j]
+
+
+@kernel
+def gradient_terms(
+    values: HostArray,
+    tickets: HostArray,
+    lines: HostArray,
+    points: HostArray,
+    reach: HostArray,
+    q: float,
+    out: HostArray,  # [2, lines]
+) -> None:
+    """See `minimizers.gradient_terms`."""
+    size, n_columns = values.shape[1], len(values) // len(tickets)
+    for i in range(len(lines)):
+        line = lines[i]
+        up = total = simd.splat(0, RUN)
+        for j in range(0, size, RUN):
+            offsets = load_some(simd.address(values, (line, j)), size - j, np.float64, RUN)
+            held = simd.address(tickets, (line // n_columns, j))
+            held = load_some(held, size - j, np.float64, RUN)
+            offsets = simd.where(held > 0, offsets - points[i], 0.0)
+            found = simd.convert(terms.power(simd.absolute(offsets) / reach[i], q) * held, np.int64)
+            up, total = up + simd.where(offsets > 0, found, 0), total + found
+        out[0, i], out[1, i] = simd.fold(up), simd.fold(total - up)

@@ -1,0 +1,1 @@
+"""Reading the caller's matrix in place."""

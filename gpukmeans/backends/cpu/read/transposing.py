@@ -1,0 +1,118 @@
+"""Reading rows into a strip: float32 [columns, rows] in the frame, so that lanes are rows.
+
+As in `reading.py`, only this one step is compiled for each dtype.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from gpukmeans.backends.cpu.jit import simd
+from gpukmeans.backends.cpu.jit.compiling import callback, inline
+from gpukmeans.backends.cpu.jit.target import LANES
+from gpukmeans.backends.cpu.read.loads import (
+    call,
+    load_across,
+    load_down,
+    prefetch_down,
+    storage_of,
+    widen,
+)
+from gpukmeans.backends.cpu.read.reader import CACHE_LINE, WIDTH, Reader
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.frame import CLAMP, Frame
+from gpukmeans.numerics.metrics import SHORTEST
+
+BLOCK_VALUES = WIDTH * LANES
+
+
+@inline
+def read_strip(
+    copier: int, reader: Reader, ids: int, count: int, frame: Frame, strip: HostArray
+) -> None:
+    """`ids` is the address of `count` row numbers in uint32, a multiple of LANES.
+
+    LANES more must follow, which are only prefetched.
+    """
+    layout = reader.address, reader.row_stride, reader.column_stride, reader.n_features
+    scale, is_cosine = np.float64(frame.scale).view(np.int64), np.int64(frame.metric.p == 0)
+    offset, out = simd.address(frame.offset, 0), simd.address(strip, 0)
+    call(copier, layout + (ids, np.int64(count), offset, scale, is_cosine, out))  # noqa: RUF005
+
+
+def suits_float32(frame: Frame) -> bool:
+    """Whether float32 arithmetic frames float32 rows as well as float64 does."""
+    offset = frame.offset
+    is_moderate = 2.0**-80 < frame.scale < 2.0**80 and np.abs(offset).max() < 2.0**100
+    return bool(is_moderate and not frame.metric.is_cosine and (offset == np.float32(offset)).all())
+
+
+def copier_of(matrix: HostArray, frame_suits_float32: bool) -> int:
+    """Return what `read_strip` takes."""
+    in_float32 = frame_suits_float32 and matrix.dtype == np.float32
+    address: int = _strip_copier(matrix.dtype, in_float32).address
+    return address
+
+
+@cache
+def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
+    size, (stored, encoding) = dtype.itemsize, storage_of(dtype)
+
+    def copy_strip(
+        address: int,
+        row_stride: int,
+        column_stride: int,
+        n_features: int,
+        ids: Any,
+        count: int,
+        offset: Any,
+        scale_bits: int,
+        is_cosine: int,
+        strip: Any,
+    ) -> None:
+        rows, block = simd.scratch(np.int64, LANES), simd.scratch(stored, BLOCK_VALUES)
+        scale, following = np.int64(scale_bits).view(np.float64), simd.scratch(np.int64, LANES)
+        in_blocks = column_stride == size and n_features >= WIDTH
+        for first in range(0, count, LANES):
+            numbers = simd.convert(simd.load(ids, first, LANES), np.int64)
+            simd.store(rows, 0, numbers * row_stride + address)
+            numbers = simd.convert(simd.load(ids, first + LANES, LANES), np.int64)
+            simd.store(following, 0, numbers * row_stride + address)
+            factors = simd.splat(1.0, LANES)
+            for is_measuring in range(is_cosine, -1, -1):
+                squares = simd.splat(0.0, LANES)
+                for j in range(0, n_features, WIDTH):
+                    end, base = min(j + WIDTH, n_features), j
+                    if in_blocks:
+                        base = end - WIDTH  # the last block overlaps the one before
+                        if j * size % CACHE_LINE == 0 or end == n_features:
+                            prefetch_down(following, (end - 1) * size, LANES)
+                        simd.store(block, 0, load_across(rows, base * size, stored, LANES, WIDTH))
+                    else:
+                        for column in range(j, end):
+                            raw = load_down(rows, column * column_stride, stored, LANES)
+                            simd.store(block, (column - j) * LANES, raw)
+                    for column in range(j, end):
+                        raw = simd.load(block, (column - base) * LANES, LANES)
+                        value = widen(raw, encoding)
+                        if in_float32:
+                            moved = (simd.convert(raw, np.float32) - offset[column]) * scale
+                        elif is_measuring:
+                            squares = simd.multiply_add(value, value, squares)
+                            continue
+                        else:
+                            value = simd.multiply_add(value, factors, -offset[column])
+                            moved = simd.convert(value * scale, np.float32)
+                        clamped = simd.maximum(simd.minimum(moved, CLAMP), -CLAMP)
+                        simd.store(strip, column * count + first, clamped)
+                if is_measuring:
+                    # At the origin a row ties with all centers, so the canonical distance decides.
+                    lengths = simd.sqrt(squares)
+                    factors = simd.where(lengths < 2 * SHORTEST, 0.0, 1.0 / lengths)
+
+    integer = numba.int64
+    ids, offset, strip = map(types.CPointer, (numba.uint32, numba.float64, numba.float32))
+    return callback(copy_strip, (*[integer] * 4, ids, integer, offset, integer, integer, strip))

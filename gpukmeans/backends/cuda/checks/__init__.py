@@ -1,0 +1,1 @@
+"""Checking each kernel before its first use."""

@@ -1,0 +1,1 @@
+"""Running an algorithm over shards of rows: in memory, streamed, or on Dask."""

@@ -1,0 +1,1 @@
+"""The arithmetic of the contract, written once for NumPy and CuPy."""

@@ -1,0 +1,1 @@
+"""Threads, interrupts, limits, warnings and errors."""

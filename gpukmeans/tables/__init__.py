@@ -1,0 +1,1 @@
+"""Tables with columns of several kinds: type inference, encoding and profiles."""

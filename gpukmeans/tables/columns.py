@@ -1,0 +1,130 @@
+"""What a fit remembers of a column, and how it reads the same column of a later table."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.tables import cells, times
+from gpukmeans.tables.cells import Category, Coded, Numbers
+from gpukmeans.tables.frames import Table
+from gpukmeans.tables.unparsable import first_stray
+
+
+@dataclass(frozen=True)
+class NumericColumn:
+    """Numbers, or times as seconds. Read as float64 with NaN for what is missing."""
+
+    name: Hashable
+    kind: str = "numeric"
+    zone: str | None = None
+    gaps: tuple[str, ...] = ()
+
+    def read(self, table: Table) -> HostArray:
+        numbers = require_numbers(self.name, table.read(self.name), self.gaps)
+        found = times.meaning(numbers.kind, numbers.zone)
+        wanted = times.meaning(self.kind, self.zone)
+        if found != wanted and not np.isnan(numbers.values).all():
+            raise ValueError(f"Column {self.name!r} holds {found}, but held {wanted} in the fit.")
+        return numbers.values
+
+    def decode(self, number: float) -> Any:
+        if self.kind == "numeric":
+            return number
+        return None if math.isnan(number) else times.from_seconds(number, self.kind, self.zone)
+
+
+@dataclass(frozen=True)
+class OrderedColumn:
+    """Levels, read as their ranks. An unseen level has no rank, so it counts as missing."""
+
+    name: Hashable
+    levels: tuple[Category, ...]
+    kind: ClassVar[str] = "ordered"
+
+    def read(self, table: Table) -> HostArray:
+        return self.ranks(table.read_coded(self.name))
+
+    def ranks(self, coded: Coded) -> HostArray:
+        return coded.spread(_find(coded.values, self.levels, math.nan), math.nan, np.float64)
+
+    def decode(self, rank: float) -> Category:
+        return None if math.isnan(rank) else self.levels[round(rank)]
+
+
+@dataclass(frozen=True)
+class NominalColumn:
+    """Categories, read as their indices. An unseen one gets the index after the last."""
+
+    name: Hashable
+    categories: tuple[Category, ...]  # sorted; None, for "missing", comes last if it was seen
+    kind: ClassVar[str] = "nominal"
+
+    @classmethod
+    def of(cls, name: Hashable, coded: Coded, rows: HostArray | slice = slice(None)) -> Self:
+        """Collect the categories that occur in some rows."""
+        counts = coded.counts(rows)
+        seen = [cells.to_category(coded.values[index]) for index in np.flatnonzero(counts)]
+        # Where 1 and "1" both occur they are one category, whichever comes first.
+        distinct = {str(value): value for value in sorted(seen, key=_sort_key)}
+        has_gaps = bool(counts.sum() < len(coded.codes[rows]))
+        return cls(name, (*distinct.values(), *[None] * has_gaps))
+
+    def read(self, table: Table) -> HostArray:
+        return self.indices(table.read_coded(self.name))
+
+    def indices(self, coded: Coded) -> HostArray:
+        unseen = len(self.categories)
+        missing = unseen - 1 if self.categories[-1] is None else unseen
+        indices = _find(coded.values, self.categories, unseen)
+        return coded.spread(indices, missing, np.min_scalar_type(unseen))
+
+    def decode(self, index: float) -> Category:
+        return None if math.isnan(index) else self.categories[int(index)]
+
+
+Column: TypeAlias = NumericColumn | OrderedColumn | NominalColumn
+
+
+def read_columns(columns: Sequence[Column], table: Table) -> list[HostArray]:
+    if absent := [column.name for column in columns if column.name not in table.columns]:
+        raise ValueError(f"X lacks columns that the fit used: {absent}.")
+    return [column.read(table) for column in columns]
+
+
+def require_numbers(name: Hashable, found: Numbers | Coded, gaps: tuple[str, ...] = ()) -> Numbers:
+    """Return finite numbers or times, or raise an error that names the cell."""
+    if isinstance(found, Coded):
+        numbers = cells.to_numbers(found, gaps)
+        if numbers is None:
+            stray = first_stray(found, gaps)
+            raise ValueError(f"Column {name!r} is read as numbers or times, but holds {stray}.")
+        found = numbers
+    is_infinite = np.isinf(found.values)
+    if is_infinite.any():
+        row = int(is_infinite.argmax())
+        raise ValueError(f"Column {name!r} holds infinity ({found.values[row]}) at row {row}.")
+    return found
+
+
+def _sort_key(category: Category) -> tuple[float, str, bool]:
+    number = cells.number_in(category)
+    return math.inf if number is None else number, str(category), isinstance(category, str)
+
+
+def _find(values: list[Any], known: tuple[Category, ...], unseen: float) -> list[float]:
+    """Match by text, and failing that by number, since a CSV reader may have chosen either."""
+    by_text = {str(value): index for index, value in enumerate(known) if value is not None}
+    categories = list(map(cells.to_category, values))
+    found: list[Any] = list(map(by_text.get, map(str, categories)))
+    if None not in found:
+        return found
+    by_number = {cells.number_in(value): index for index, value in enumerate(known)}
+    by_number.pop(None, None)
+    return [
+        by_number.get(cells.number_in(category), unseen) if index is None else index
+        for index, category in zip(found, categories, strict=True)
+    ]

@@ -1,0 +1,177 @@
+"""Turning columns into coordinates: numbers by a scale, categories by a table of vectors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from gpukmeans.backends.protocol import HostArray
+from gpukmeans.runtime import threads
+from gpukmeans.tables import cells, exact_sums
+from gpukmeans.tables.cells import Category
+from gpukmeans.tables.columns import NominalColumn
+from gpukmeans.tables.exact_sums import Crosstab
+from gpukmeans.tables.frames import read_labels
+
+MAX_COORDINATES = 32  # for one nominal column, however many categories or clusters there are
+# In standard deviations. It fits float32, and at this distance centers can still be told apart.
+FARTHEST = 1e12
+ENCODED_ROWS = 1 << 14  # at a time: each column passes over them, so they should stay in the cache
+ROUNDING_NOISE = 1e-14  # in a difference of probabilities
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps x to (x - offset) / unit, up to ±limit, and a missing x as it would map `fill`."""
+
+    fill: float = math.nan
+    offset: float = 0.0
+    unit: float = 1.0
+    limit: float = math.inf
+
+    @classmethod
+    def of(cls, values: HostArray, weights: HostArray | None, standardize: bool) -> Self:
+        values, weights = exact_sums.present(values, weights)
+        mean = exact_sums.weighted_mean(values, weights)
+        if not standardize:
+            return cls(mean)
+        small, exponent = exact_sums.normalized(values)
+        small -= math.ldexp(mean, -exponent)
+        variance = exact_sums.weighted_mean(np.square(small, out=small), weights)
+        # No distance depends on the offset. The mean would do, but for a fill value, which drags
+        # it so far off that the other rows round to one number.
+        median = float(np.partition(values, len(values) // 2)[len(values) // 2]) + 0.0
+        return cls(mean, median, math.ldexp(math.sqrt(variance), exponent) or 1.0, FARTHEST)
+
+    def apply(self, values: HostArray) -> HostArray:
+        with np.errstate(over="ignore"):
+            scaled = (np.where(np.isnan(values), self.fill, values) - self.offset) / self.unit
+        return np.clip(scaled, -self.limit, self.limit, out=scaled)
+
+
+# A table has a row for each category, and a last one for those that the fit has not seen.
+Encoder: TypeAlias = Scale | HostArray
+
+
+def spans(encoders: Sequence[Encoder]) -> list[slice]:
+    """Return the coordinates that each column takes."""
+    widths = (1 if isinstance(encoder, Scale) else encoder.shape[1] for encoder in encoders)
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def encode(
+    encoders: Sequence[Encoder], columns: Sequence[HostArray], dtype: Any, n_threads: int = 1
+) -> HostArray:
+    places = spans(encoders)
+    matrix = np.empty((len(columns[0]), places[-1].stop), dtype)
+    encoders = [
+        each if isinstance(each, Scale) else _whole_rows(each.astype(dtype, "C"))
+        for each in encoders
+    ]
+
+    def fill(start: int, stop: int) -> None:
+        for encoder, values, place in zip(encoders, columns, places, strict=True):
+            if isinstance(encoder, Scale):
+                matrix[start:stop, place.start] = encoder.apply(values[start:stop])
+            else:
+                _whole_rows(matrix[start:stop, place])[:] = encoder.take(values[start:stop])
+
+    threads.spread(fill, len(matrix), ENCODED_ROWS, n_threads)
+    return matrix
+
+
+def indicators(count: int, p: float, distance_power: int) -> HostArray:
+    """Return `count` vectors whose p-th powers of distance are all `distance_power`.
+
+    They are one-hot while that takes at most MAX_COORDINATES. Beyond, they are fixed strings of
+    random bits, of which any two differ in about half, so the distances hold on average.
+    """
+    if count <= MAX_COORDINATES:
+        return np.eye(count) * _root(distance_power / 2, p)
+    bits = np.random.RandomState(0).random_sample((count, MAX_COORDINATES)) < 0.5
+    return bits * _root(distance_power / (MAX_COORDINATES // 2), p)
+
+
+def one_hot_table(column: NominalColumn, p: float) -> HostArray:
+    """Place different categories at distance 1."""
+    vectors = indicators(len(column.categories), p, distance_power=1)
+    return np.vstack([vectors, np.zeros_like(vectors[0])])
+
+
+def vdm_table(column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: float) -> HostArray:
+    """Return P(group | category). `pairs` holds categories against groups."""
+    count = len(column.categories)
+    return _smoothed(pairs.as_matrix((count, n_groups)), pairs.totals(count), smoothing)
+
+
+def narrow_vdm_table(
+    column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: float, p: float
+) -> HostArray:
+    """Return at most MAX_COORDINATES columns in which distances are those of `vdm_table`.
+
+    Where there are too many groups, and for p = 2 too many categories also, they are estimates.
+    """
+    count = len(column.categories)
+    if p == 2 and count <= min(n_groups, MAX_COORDINATES):
+        return _in_own_span(vdm_table(column, pairs, n_groups, smoothing))
+    sums = pairs.sums(indicators(n_groups, p, distance_power=2), count)
+    return _smoothed(sums, pairs.totals(count), smoothing)
+
+
+def smoothing_weight(smoothing: float, weights: HostArray | None) -> float:
+    """Whole weights count as repeated rows, but weights that add up to 1 must not be drowned."""
+    if weights is None:
+        return smoothing
+    return smoothing * min(1.0, exact_sums.weighted_mean(weights[weights > 0], None))
+
+
+def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, ...], HostArray]:
+    """Return the distinct classes in sorted order, and each row's index into them."""
+    coded = read_labels(classes, name)
+    if len(coded.codes) != n_rows:
+        raise ValueError(f"{name} has {len(coded.codes)} entries, but X has {n_rows} rows.")
+    if (is_missing := coded.codes == cells.MISSING).any():
+        raise ValueError(f"{name} is missing (None or NaN) at row {int(is_missing.argmax())}.")
+    column = NominalColumn.of(name, coded)
+    for value in column.categories:
+        if isinstance(value, float):
+            raise ValueError(f"{name} must hold classes, but {value} looks continuous.")
+    return column.categories, column.indices(coded)
+
+
+def _whole_rows(matrix: HostArray) -> HostArray:
+    """View each row as one item, which NumPy copies at once and not number by number."""
+    return matrix.view(f"V{matrix.shape[1] * matrix.itemsize}")[:, 0]
+
+
+def _smoothed(sums: HostArray, totals: HostArray, smoothing: float) -> HostArray:
+    """Each category gains `smoothing` rows at the overall mean; an unseen one has only those."""
+    prior = np.array([exact_sums.exact_sum(each) for each in sums.T]) / exact_sums.exact_sum(totals)
+    return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
+
+
+def _in_own_span(table: HostArray) -> HostArray:
+    """Keep all Euclidean distances in one coordinate for each category but the first.
+
+    This is Gram-Schmidt, with `fsum` since LAPACK's last bits differ between machines. The last
+    row is a mean of the others, so it needs no coordinate.
+    """
+    rest = table - table[0]
+    coordinates = np.zeros((len(table), len(table) - 2))
+    for axis, row in enumerate(rest[1:-1]):
+        length = math.sqrt(math.fsum((row * row).tolist()))
+        if length > ROUNDING_NOISE:
+            direction = row / length
+            coordinates[:, axis] = list(map(math.fsum, (rest * direction).tolist()))
+            rest -= coordinates[:, [axis]] * direction
+    return coordinates
+
+
+def _root(value: float, p: float) -> float:
+    """In decimal arithmetic, since the last bit of `pow` differs between machines."""
+    context = Context(prec=30)
+    return float(context.power(Decimal(value), context.divide(1, Decimal(float(p)))))
