@@ -39,9 +39,9 @@ def fit(device, data=X, **parameters):
 
 
 def miscompile(machine, kernel, old, new):
-    def edit(name, ptx):
+    def edit(name, ptx, earlier=machine.edit_ptx):
         assert name != kernel or old in ptx
-        return ptx.replace(old, new) if name == kernel else ptx
+        return ptx.replace(old, new) if name == kernel else earlier(name, ptx)
 
     machine.edit_ptx = edit
 
@@ -134,6 +134,20 @@ def test_a_fault_that_only_the_users_rows_show(machine):
     model.cluster_centers_ = X[:5]
     found = with_one_warning("distances of a sample of X wrong", lambda: model.assign(X))
     assert_array_equal(found, model.set_params(device="cpu").assign(X))
+
+
+def test_array_operations_cannot_pass_a_check_for_a_kernel(machine):
+    """The check of the range also takes rows, and that kernel is found out first."""
+    miscompile(machine, "take_rows", "cvt.f64.f32", "cvt.f64.f16")
+    miscompile(machine, "magnitude_range", "max.s64", "min.s64")
+    assert_same_fit(with_one_warning("wrong", lambda: fit("cuda")), fit("cpu"))
+
+
+def test_one_warning_when_a_kernel_does_not_compile_and_cublas_fails(monkeypatch):
+    monkeypatch.setattr(triton, "compile", mock.Mock(side_effect=RuntimeError("ptxas fatal")))
+    break_cublas(monkeypatch)
+    monkeypatch.setattr(selection.Job, "repays_upload", True)
+    assert with_one_warning("ptxas fatal.*Using the CPU", lambda: fit("auto")).device_ == "cpu"
 
 
 def test_when_cublas_fails_too(machine, monkeypatch):

@@ -39,6 +39,7 @@ class CupyBackend(ArrayBackend):
     xp = cupy
     chunk_size = 1 << 21
     tile_side = 4096
+    is_on_trial = False  # in a check, where array operations must not answer for a kernel
 
     def __init__(self, card: Card) -> None:
         self.card, self.n_multiprocessors = card, card.n_multiprocessors
@@ -48,7 +49,7 @@ class CupyBackend(ArrayBackend):
     @property
     def has_failed(self) -> bool:
         """Whether the tuned kernels have been given up on this card."""
-        return self.card in faults
+        return self.card in faults and not self.is_on_trial
 
     def accept(self, job: "Job", checks_now: bool) -> None:
         """Take on a job. Raise `KernelError` if the card cannot be trusted with it."""

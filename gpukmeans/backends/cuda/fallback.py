@@ -35,6 +35,8 @@ def or_array_operations(method: Method) -> Method:
 
 def give_up_kernels(backend: CupyBackend, error: KernelError | None) -> None:
     """Stop using them on this card for the rest of the process. Raise if cuBLAS fails too."""
+    if error and backend.is_on_trial:
+        raise error
     reason = f"the tuned kernels failed: {error}"
     is_news = faults.setdefault(backend.card, reason) is reason
     if backend.job is not None:

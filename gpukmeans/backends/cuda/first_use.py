@@ -35,6 +35,7 @@ def verify(backend: Any, check: Check, values: Array | None = None, *options: An
         _running.add(key)
         try:
             own = backend.__class__(backend.card)
+            own.is_on_trial = True
             own.n_multiprocessors = 1  # so that programs loop over even a small problem
             with np.errstate(all="ignore"):
                 _compare(check(own, *([] if values is None else [values]), *options))
