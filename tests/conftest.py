@@ -17,6 +17,8 @@ from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda import discovery
 from tests.support import emulator
 
+pytest_plugins = ["tests.support.fixtures"]
+
 CPU_SCREENS = ["cpu-narrow", "cpu-float32", "cpu-int8", "cpu-exhaustive"]
 GPU_SCREENS = ["triton-direct", "triton-int8", "triton-float16", "triton-float32", "cublas"]
 ENGINES = ["plain", "cpu", "triton", "cublas"]
@@ -46,7 +48,11 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     """The modules in that folder import CuPy and Triton."""
     has_card = config.getoption("--gpu") or config.getoption("--emulate")
-    return True if collection_path == Path(__file__).with_name("cuda") and not has_card else None
+    return (
+        True
+        if collection_path == Path(__file__).parent / "backends" / "cuda" and not has_card
+        else None
+    )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -140,8 +140,8 @@ sys.exit(pytest.main(["--gpu", "--collect-only", "-q", "-rs", "--ignore", "tests
 
 def test_a_gpu_host_needs_no_optional_package():
     printed = run_python("-c", BARE_HOST, env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    for name in "screens", "search", "splitting", "sparse", "cases", "metrics":
-        assert f"tests/test_{name}.py::" in printed, name
+    for name in "screens", "search", "streaming", "sparse", "cases", "metrics":
+        assert f"/test_{name}.py::" in printed, name
 
 
 def test_check_without_a_gpu():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering, LloydState, advance, fill_empty_clusters
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.execution.batch import Stack
+from gpukmeans.numerics.types import HostArray
 
 
 def lloyd_together(

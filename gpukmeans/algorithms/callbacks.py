@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering
-from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.numerics.types import Array, HostArray
 
 
 class Iteration(NamedTuple):

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import Clustering, LloydState
-from gpukmeans.backends.protocol import Array
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol
 
-from gpukmeans.backends.protocol import Array, Update
+from gpukmeans.backends.protocol import Update
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array
 
 # One fill value inflates the variance until any shift looks small, so the shift is also held
 # against the clusters' spread. The factor keeps that test out of the way on ordinary data.

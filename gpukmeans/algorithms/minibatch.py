@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.lloyd import is_negligible
-from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
+from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.execution import tasks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Labeling, Shares
 from gpukmeans.numerics import fixed_point, limbs
-from gpukmeans.numerics.arithmetic import as_centers
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.metrics import EUCLIDEAN
+from gpukmeans.numerics.types import Array, HostArray
 
 REASSIGNMENT_ROWS = 10  # for each cluster, between two looks for starved centers
 OPENING_STEPS = 10
@@ -100,7 +100,9 @@ class RunningMeans:
         chosen = np.unique(fixed_point.holders(np, held, random_state.random_sample(n_draws)))
         moved, others = spare[: len(chosen)], spare[len(chosen) :]
         points = backend.take(rows, backend.put(chosen))
-        self.centers[backend.put(moved)] = as_centers(backend.xp, EUCLIDEAN, points, self.dtype)
+        self.centers[backend.put(moved)] = EUCLIDEAN.to_centers(
+            backend.xp, points, self.dtype, np.inf
+        )
         # With less they would be starved again at once.
         counts[moved] = counts[others[0]] if len(others) else counts[~is_starved].min()
         self._start_from(self.centers, counts)

@@ -5,8 +5,8 @@ Late iterations creep on in much the same direction. Carrying centers on along t
 """
 
 from gpukmeans.algorithms.lloyd import LloydState
-from gpukmeans.backends.protocol import Array
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array
 
 MOMENTUM = 0.875
 

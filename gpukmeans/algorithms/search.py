@@ -18,8 +18,9 @@ from gpukmeans.algorithms.resolution import check_resolution
 from gpukmeans.algorithms.seeding.coreset import representative_sample
 from gpukmeans.algorithms.seeding.oversampling import merged_cells
 from gpukmeans.algorithms.seeding.rows import plusplus_rows, random_rows
-from gpukmeans.backends.protocol import Array, Update
+from gpukmeans.backends.protocol import Update
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array
 
 
 @dataclass(frozen=True)

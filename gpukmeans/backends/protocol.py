@@ -9,15 +9,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
-
-Array: TypeAlias = Any  # NumPy's or CuPy's
-HostArray: TypeAlias = NDArray[Any]
+from gpukmeans.numerics.types import Array, HostArray
 
 UNASSIGNED = -1
 

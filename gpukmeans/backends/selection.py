@@ -13,9 +13,10 @@ import joblib
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda.discovery import open_backend
-from gpukmeans.backends.protocol import Array, Backend
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime import cgroups
 from gpukmeans.runtime.errors import DeviceError, KernelError
 

@@ -11,10 +11,11 @@ from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda import discovery, tiles
-from gpukmeans.backends.protocol import Backend, HostArray
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs.datasets import Loaded
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import DeviceError
 
 PACKAGES = re.compile(r"gpukmeans|numpy|scikit-learn|numba|triton|cupy.*", re.IGNORECASE)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.preparing import Choice, Rows, power
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.mixed import MixedKMeans, check_survey
 from gpukmeans.functions.model_selection import KSelection, select_k
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import exact_sums
 from gpukmeans.tables.columns import Column, NumericColumn
 from gpukmeans.tables.frames import as_table

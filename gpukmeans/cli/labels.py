@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
+from gpukmeans.numerics.types import HostArray
 
 SHEET_SHAPE = 1 << 20, 1 << 14
 # A spreadsheet would run a cell that starts with one of these, unless it is a bare sign or number.

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.clustering import complete_numbers
 from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.functions.saving import load
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.columns import NumericColumn, read_columns
 from gpukmeans.tables.frames import as_table
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.clustering import Fitted
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.preparing import Choice
 from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.columns import NominalColumn
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.source import Source
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.cells import Category
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.exact_sums import Crosstab

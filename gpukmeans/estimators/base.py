@@ -17,7 +17,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukmeans.algorithms.checkpoint_state import CheckpointState
 from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
-from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.execution.dataset import Dataset
@@ -25,6 +24,7 @@ from gpukmeans.inputs import tensors
 from gpukmeans.inputs.initial_centers import given_centers
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.errors import DeviceError
 from gpukmeans.runtime.user_warnings import warn
 

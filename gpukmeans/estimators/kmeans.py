@@ -13,7 +13,6 @@ from gpukmeans.algorithms.callbacks import as_columns
 from gpukmeans.algorithms.checkpoint_state import CheckpointState
 from gpukmeans.algorithms.effort import affordable_trials, is_large
 from gpukmeans.algorithms.search import Search
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
@@ -29,6 +28,7 @@ from gpukmeans.inputs.validation import (
     as_metric,
     as_sparse_or_source,
 )
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
@@ -235,7 +235,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
     def _warn(self, data: Dataset, sizes: HostArray) -> None:
         self._warn_of_ignored_runs()
-        if n_zero_rows := data.metric.is_cosine and data.weights.n_zero_rows:
+        if n_zero_rows := data.metric.is_angular and data.weights.n_zero_rows:
             message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
             warn(f"{message} They get label 0 and distance 1.", UserWarning)
         if self.empty_cluster == "relocate":

@@ -12,7 +12,6 @@ from sklearn.utils._param_validation import Interval
 
 from gpukmeans.algorithms.lloyd import Clustering, fill_empty_clusters
 from gpukmeans.algorithms.minibatch import Descent, Progress, RunningMeans, Sampler, best_start
-from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.execution.dataset import Dataset
@@ -25,6 +24,7 @@ from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source, check_ro
 from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.chunks import ceil_div
 from gpukmeans.numerics.metrics import EUCLIDEAN
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
 TYPICAL_STEPS = 50  # of a fit, for judging the size of a job

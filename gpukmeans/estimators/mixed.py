@@ -10,12 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.selection import thread_count
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 from gpukmeans.functions.model_selection import KSelection, select_k
 from gpukmeans.inputs.validation import as_weights
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import encoding, exact_sums
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpukmeans.algorithms.callbacks import Callback, Iteration
 from gpukmeans.algorithms.lloyd import Clustering
-from gpukmeans.backends.protocol import Array
+from gpukmeans.numerics.types import Array
 
 REDRAW_SECONDS = 0.1
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.protocol import Array, HostArray, Rows
+from gpukmeans.backends.protocol import Rows
 from gpukmeans.execution import memory
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import open_for
 from gpukmeans.inputs.validation import as_weights, load_checked, magnitude_limit
-from gpukmeans.numerics.arithmetic import narrow, output_dtype, root, widen
+from gpukmeans.numerics.arithmetic import SHORTEST, narrow, output_dtype, widen
 from gpukmeans.numerics.chunks import row_chunks
-from gpukmeans.numerics.metrics import SHORTEST
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime import threads
 
 CHUNK_BYTES = 1 << 27
@@ -64,9 +64,7 @@ class Query:
 
         def compute(rows: Rows, centers: Array) -> list[Array]:
             labels = self._nearest(rows, centers)
-            distances = root(
-                backend.xp, self.metric, backend.label_distances(rows, centers, labels)
-            )
+            distances = self.metric.root(backend.xp, backend.label_distances(rows, centers, labels))
             return [labels, narrow(backend.xp, distances, self.dtype)]
 
         labels, distances = self._collect(compute)
@@ -90,7 +88,7 @@ class Query:
         return total
 
     def _nearest(self, rows: Rows, centers: Array) -> Array:
-        if self.metric.is_cosine and self._has_faint_center:
+        if self.metric.is_angular and self._has_faint_center:
             return self.backend.try_every_center(rows, centers)
         return self.backend.nearest(rows, centers)
 

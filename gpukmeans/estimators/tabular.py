@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.columns import Column, read_columns
 from gpukmeans.tables.encoding import Encoder, encode
 from gpukmeans.tables.frames import Table, as_table

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 from gpukmeans.inputs.validation import as_weights
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
 from gpukmeans.tables.exact_sums import Crosstab

@@ -11,10 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Update
+from gpukmeans.backends.protocol import Backend, ClusterSums, Rows, Update
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.numerics import limbs
 from gpukmeans.numerics.arithmetic import output_dtype
+from gpukmeans.numerics.types import Array, HostArray
 
 
 class Stack:

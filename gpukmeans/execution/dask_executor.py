@@ -12,13 +12,13 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.executors import Task
 from gpukmeans.execution.planning import Picked
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import Array, HostArray
 
 PATIENCE = 1.0  # seconds until we look whether a worker is lost
 FAN_IN = 16  # answers that one task combines

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends.array.minimizers import to_tickets, weighted_medians
-from gpukmeans.backends.protocol import Array, Backend, ClusterSums, HostArray, Rows, Score, Update
+from gpukmeans.backends.protocol import Backend, ClusterSums, Rows, Score, Update
 from gpukmeans.backends.selection import Job, cpu_backend
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 from gpukmeans.execution import distinct, tasks
@@ -18,8 +18,9 @@ from gpukmeans.execution.executors import Executor, Solo
 from gpukmeans.execution.labelings import Labeling, Moved, Nearest, Shares, new_token
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics import fixed_point, limbs
-from gpukmeans.numerics.arithmetic import canonical_distance, output_dtype, widen
+from gpukmeans.numerics.arithmetic import output_dtype, widen
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 
 MAX_HOST_PRODUCTS = 1 << 22  # of work on centers alone
 
@@ -104,7 +105,7 @@ class Dataset:
         sums = self._sums(labeling)
         if labeling.run is not None:
             self._last_sums = sums
-        return self.backend.means(sums, labeling.centers, self.center_dtype, self.metric.is_cosine)
+        return self.backend.means(sums, labeling.centers, self.center_dtype, self.metric.is_angular)
 
     def update_after_relocation(self) -> Update:
         """Return the centers once the empty clusters, in order, have taken the farthest rows."""
@@ -145,7 +146,7 @@ class Dataset:
         """Return the typical squared Euclidean distance from a row, or direction, to its center."""
         if self.solo is None or self.metric.has_means:
             mean = float(self.inertia() - self.weights.zero_weight) / float(self.weights.total)
-            return 2 * mean if self.metric.is_cosine else mean
+            return 2 * mean if self.metric.is_angular else mean
         # These centers can ignore an outlier, which would then swamp a mean for good.
         xp, shard = self.backend.xp, self.solo
         squares = shard.squared_distances(self.nearest.centers, shard.labels(self.nearest))
@@ -155,11 +156,11 @@ class Dataset:
     @cached_property
     def mean_variance(self) -> float:
         """The weighted variance of rows or directions, over all columns. Known after an update."""
-        first, is_cosine = self.nearest.centers[:1], self.metric.is_cosine
+        first, is_angular = self.nearest.centers[:1], self.metric.is_angular
         sums = self._last_sums if self._keeps_sums else self._sums(Labeling(first))
         sums = limbs.pooled(self.backend.xp, sums)
-        middle = Labeling(self.backend.means(sums, first, np.dtype(np.float64), is_cosine).centers)
-        if is_cosine:
+        middle = Labeling(self.backend.means(sums, first, np.dtype(np.float64), is_angular).centers)
+        if is_angular:
             cost = float(self.total(Shares(middle))) / float(self.weights.total)
             return cost * (2 - cost) / self.n_features
         squares = self.executor.fold(partial(tasks.squared_distances, middle), operator.add)
@@ -257,7 +258,7 @@ class Dataset:
             points = self.backend.take(self.solo.rows, self.backend.put(rows))
         else:
             points = widen(np, self.at(rows, tasks.values_of))
-        return self.as_centers(points) if self.metric.is_cosine else points
+        return self.as_centers(points) if self.metric.is_angular else points
 
     def to_host(self, centers: Array) -> HostArray:
         """The result is read only. Those of the last assignment may have come with its inertia."""
@@ -291,7 +292,7 @@ class Dataset:
         return backend.to_host(self.distances_on(backend, backend.put(some), backend.put(others)))
 
     def distances_pairwise(self, some: HostArray, others: HostArray) -> HostArray:
-        found: HostArray = canonical_distance(np, self.metric, some.T, others.T)
+        found: HostArray = self.metric.distances(np, some.T, others.T)
         return found
 
     def _sums(self, labeling: Labeling) -> ClusterSums:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 from gpukmeans.execution import tasks
 from gpukmeans.execution.labelings import Labeling
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import HostArray
 
 GROWTH = 8  # of the number of rows examined, while too many of them are copies
 CHUNK_VALUES = 1 << 15
@@ -36,7 +36,7 @@ def farthest(labeling: Labeling, count: int, shard: Shard) -> list[FarRow]:
         for chunk in row_chunks(len(order), working_columns(values), CHUNK_VALUES):
             some = order[chunk]
             part = backend.to_host(values[backend.put(rows[some] - shard.first)])
-            for place, key in enumerate(_keys(part, shard.metric.is_cosine)):
+            for place, key in enumerate(_keys(part, shard.metric.is_angular)):
                 if key not in found:
                     found[key] = FarRow(-float(distances[some[place]]), int(rows[some[place]]), key)
                     if len(found) == count:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.numerics.types import Array, HostArray
 
 if TYPE_CHECKING:
     from gpukmeans.execution.shard import Shard

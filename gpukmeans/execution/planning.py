@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.protocol import Backend, HostArray
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
 from gpukmeans.execution import memory, tasks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.executors import Stream, Streams
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics.chunks import ceil_div, row_chunks
+from gpukmeans.numerics.types import HostArray
 
 WORKING_SHARE = 4  # a quarter of the room is for the chunk at work, and the rest for what is kept
 MIN_CHUNK_BYTES = 1 << 20  # a smaller chunk costs more to dispatch than to compute

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, D2Sampler, HostArray
+from gpukmeans.backends.protocol import D2Sampler
 from gpukmeans.execution import tasks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Labeling, Shares
 from gpukmeans.numerics import fixed_point
+from gpukmeans.numerics.types import Array, HostArray
 
 
 def draw(data: Dataset, shares: Shares, uniforms: HostArray) -> HostArray:

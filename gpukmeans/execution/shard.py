@@ -10,19 +10,19 @@ import numpy as np
 
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
-    Array,
     Assigner,
     Backend,
     ClusterSums,
     Footprint,
-    HostArray,
     Minimizers,
     Rows,
     Score,
 )
 from gpukmeans.execution.labelings import Found, Labeling, Nearest
+from gpukmeans.numerics.arithmetic import SHORTEST
 from gpukmeans.numerics.limbs import empty_sums
-from gpukmeans.numerics.metrics import EUCLIDEAN, SHORTEST, Metric
+from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.futures import Future
 
 
@@ -96,9 +96,9 @@ class Shard:
         if self._weighing is None:
             given = self._given_weights
             weights = None if given is None else self.backend.put(given)
-            is_cosine = self.metric.is_cosine
+            is_angular = self.metric.is_angular
             self._weighing = (
-                self._weigh_directions(weights) if is_cosine else Weighing(weights, weights)
+                self._weigh_directions(weights) if is_angular else Weighing(weights, weights)
             )
         return self._weighing
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, ClusterSums, HostArray
+from gpukmeans.backends.protocol import ClusterSums
 from gpukmeans.execution.labelings import Labeling, Shares
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics import fixed_point
 from gpukmeans.numerics.metrics import EUCLIDEAN
+from gpukmeans.numerics.types import Array, HostArray
 
 
 class Weights(NamedTuple):

@@ -15,7 +15,7 @@ from gpukmeans.algorithms.batched import lloyd_together
 from gpukmeans.algorithms.lloyd import LloydState, fill_empty_clusters, lloyd
 from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.protocol import Array, Backend, HostArray
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.estimators.base import SEEDERS
 from gpukmeans.estimators.kmeans import TYPICAL_PASSES, KMeans
 from gpukmeans.execution import memory
@@ -27,6 +27,7 @@ from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.limbs import MAX_ROWS
 from gpukmeans.numerics.metrics import EUCLIDEAN
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.user_warnings import warn
 
 LIKE_KMEANS = ("n_clusters", "max_iter", "tol", "random_state", "empty_cluster", "n_threads")

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
 from gpukmeans.algorithms.seeding.rows import plusplus_rows
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.inputs.datasets import loaded
 from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric, as_sparse_or_source
+from gpukmeans.numerics.types import HostArray
 
 
 def k_means(

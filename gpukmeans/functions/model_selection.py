@@ -10,11 +10,11 @@ from sklearn.base import clone
 from sklearn.utils import check_scalar
 
 from gpukmeans.algorithms.scores.separation import separation_scores
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.functions.silhouette import checked_sample_size, mean_silhouette, sampler_for
 from gpukmeans.inputs.datasets import loaded
 from gpukmeans.inputs.sparse import refuse_with_sparse
+from gpukmeans.numerics.types import HostArray
 
 COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.selection import Job
 from gpukmeans.estimators.query import Query
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.validation import ALL_METRICS, as_matrix, as_metric
+from gpukmeans.numerics.types import Array
 
 
 def pairwise_distances(

@@ -11,12 +11,12 @@ from sklearn.utils import assert_all_finite, check_random_state, check_scalar, c
 
 from gpukmeans.algorithms.scores.silhouette import silhouettes
 from gpukmeans.algorithms.scores.stratified import StratifiedSampler, WeightedSample
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.backends.selection import Job
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import Loaded, loaded
 from gpukmeans.inputs.validation import ALL_METRICS, as_matrix, as_metric
 from gpukmeans.numerics.arithmetic import output_dtype
+from gpukmeans.numerics.types import Array, HostArray
 
 
 def silhouette_samples(

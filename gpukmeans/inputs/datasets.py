@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.protocol import Backend, HostArray
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.choice import backend_for
 from gpukmeans.execution import dask_executor, planning
@@ -16,6 +16,7 @@ from gpukmeans.execution.shard import Shard
 from gpukmeans.inputs.sources import dask_client
 from gpukmeans.inputs.sparse import refuse_with_sparse
 from gpukmeans.inputs.validation import as_weights, check_rows, magnitude_limit
+from gpukmeans.numerics.types import HostArray
 
 LARGEST_TERM = 1e250  # of a sum
 
@@ -50,7 +51,7 @@ def loaded(
             data, used = planning.lay_out(job, weights, backends), [b.device for b in backends]
         if not data.largest <= limit:
             raise ValueError(next(filter(None, data.executor.each(partial(_complaint, limit)))))
-        if job.metric.is_cosine:
+        if job.metric.is_angular:
             _check_directions(data)
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.protocol import Array
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.validation import as_matrix, load_checked
-from gpukmeans.numerics.arithmetic import as_centers
+from gpukmeans.numerics.types import Array
 
 
 def given_centers(
@@ -30,7 +29,9 @@ def given_centers(
     limit = min(limit, float(np.finfo(data.center_dtype).max))
     load_checked(ArrayBackend(), centers, data.metric, limit, "init")
     centers = centers.astype(data.center_dtype).astype(np.float64, order="C")
-    centers = as_centers(np, data.metric, centers, data.center_dtype)
-    if data.metric.is_cosine and not (has_direction := centers.any(axis=1)).all():
+    if (
+        data.metric.is_angular
+        and not (has_direction := data.metric.project(np, centers).any(axis=1)).all()
+    ):
         raise ValueError(f"Row {has_direction.argmin()} of init is zero; cosine needs directions.")
-    return data.backend.put(centers)
+    return data.backend.put(data.metric.to_centers(np, centers, data.center_dtype, np.inf))

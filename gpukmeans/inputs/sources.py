@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
 from gpukmeans.inputs.sparse import is_sparse
+from gpukmeans.numerics.types import Array
 
 
 class Sliceable:

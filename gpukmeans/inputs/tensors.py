@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends.cuda.discovery import count_cards, import_cupy, wait_for_stream
-from gpukmeans.backends.protocol import Array
+from gpukmeans.numerics.types import Array
 
 _LIBRARIES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
 _ON_GPU = (2, 13)  # DLPack's codes for CUDA and CUDA managed memory

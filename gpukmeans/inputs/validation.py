@@ -10,7 +10,7 @@ import narwhals
 import numpy as np
 from sklearn.utils import check_array
 
-from gpukmeans.backends.protocol import Array, Backend, HostArray, Rows
+from gpukmeans.backends.protocol import Backend, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.sources import Sliceable, is_sliceable
@@ -24,6 +24,7 @@ from gpukmeans.inputs.sparse import (
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.limbs import MAX_ROWS
 from gpukmeans.numerics.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
+from gpukmeans.numerics.types import Array, HostArray
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905

@@ -1,4 +1,4 @@
-"""The canonical distance and its root, and conversions that keep float32 subnormals everywhere.
+"""The pieces of a canonical distance, and conversions that keep float32 subnormals everywhere.
 
 Each operation is an array call of its own, so none can be fused.
 """
@@ -8,34 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
-from gpukmeans.numerics.metrics import CHEBYSHEV, EUCLIDEAN, SHORTEST, Metric, Minkowski
 from gpukmeans.numerics.powers import SMALLEST_NORMAL, fractional_power
+from gpukmeans.numerics.types import Array
 
 CANONICAL_LANES = 8
+SHORTEST = 2.0**-480  # below this length squares lose digits, and a vector has no direction
 _FLOAT32_NORMAL = 2.0**-126
 _FLOAT32_STEP = 2.0**-149
-
-
-def canonical_distance(xp: Any, metric: Metric, a: Array, b: Array) -> Array:
-    """Return distances along the first axis, which is the one of the columns."""
-    if metric.is_cosine:
-        dots = fold(_lanes(lambda a, b: a * b, a, b))
-        return from_cosines(xp, dots / (_divisors(xp, a) * _divisors(xp, b)))
-    if metric == CHEBYSHEV:
-        largest = xp.abs(a[0] - b[0])
-        for start in range(1, len(a), CANONICAL_LANES):
-            part = slice(start, start + CANONICAL_LANES)
-            largest = xp.maximum(largest, xp.abs(a[part] - b[part]).max(axis=0))
-        return largest
-    if metric == EUCLIDEAN:
-        return fold(_lanes(_squared_difference, a, b))
-    return fold(_lanes(lambda a, b: power(xp, xp.abs(a - b), metric.p), a, b))
-
-
-def root(xp: Any, metric: Metric, distances: Array) -> Array:
-    has_root = metric == EUCLIDEAN or isinstance(metric, Minkowski)
-    return power(xp, distances, 1 / metric.p) if has_root else distances
 
 
 def power(xp: Any, x: Array, p: float) -> Array:
@@ -55,16 +34,6 @@ def power(xp: Any, x: Array, p: float) -> Array:
     return result
 
 
-def as_centers(xp: Any, metric: Metric, points: Array, dtype: np.dtype[Any]) -> Array:
-    """Round float64 points to `dtype`; for cosine, their directions."""
-    return widen(xp, narrow(xp, directions(xp, points) if metric.is_cosine else points, dtype))
-
-
-def directions(xp: Any, points: Array) -> Array:
-    """Divide each row by its length. One that has no direction becomes zero."""
-    return points / _divisors(xp, points.T)[:, None]
-
-
 def from_cosines(xp: Any, cosines: Array) -> Array:
     return xp.clip(1.0 - cosines, 0.0, 2.0)
 
@@ -75,23 +44,23 @@ def as_divisors(xp: Any, squares: Array) -> Array:
     return xp.where(lengths < SHORTEST, np.inf, lengths)
 
 
-def _divisors(xp: Any, columns: Array) -> Array:
-    return as_divisors(xp, fold(_lanes(lambda a, b: a * b, columns, columns)))
+def divisors(xp: Any, columns: Array) -> Array:
+    return as_divisors(xp, lane_sum(lambda a, b: a * b, columns, columns))
 
 
-def _squared_difference(a: Array, b: Array) -> Array:
+def squared_difference(a: Array, b: Array) -> Array:
     difference = a - b
     difference *= difference
     return difference
 
 
-def _lanes(term: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
-    """Add the term of column j to lane j mod 8, in order."""
+def lane_sum(term: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """Add the term of column j to lane j mod 8, in order, and fold the lanes."""
     lanes = term(a[:CANONICAL_LANES], b[:CANONICAL_LANES])
     for start in range(CANONICAL_LANES, len(a), CANONICAL_LANES):
         terms = term(a[start : start + CANONICAL_LANES], b[start : start + CANONICAL_LANES])
         lanes[: len(terms)] += terms
-    return lanes
+    return fold(lanes)
 
 
 def fold(lanes: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
+from gpukmeans.numerics.types import Array
 
 TOTAL_BITS = 62
 # A lottery's tickets are issued afresh once so few are left.

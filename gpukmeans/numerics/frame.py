@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
-from gpukmeans.numerics.arithmetic import directions
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import HostArray
 
 CLAMP = 2.0**40
 FAR = 2.0**30
@@ -53,7 +52,7 @@ def sample_indices(n_rows: int) -> HostArray:
 
 def frame_of(sample: HostArray, metric: Metric) -> Frame:
     """Center and scale by medians, so that a fill value does not squash the ordinary rows."""
-    sample = directions(np, sample) if metric.is_cosine else sample
+    sample = metric.project(np, sample)
     offset = _median(sample.T)
     deviations = np.abs(sample - offset).max(axis=1)
     deviations = deviations[deviations > 0]

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, HostArray, Rows
+from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Rows
+from gpukmeans.numerics.types import Array, HostArray
 
 LIMB_BITS = 32
 DIGIT_MASK = (1 << LIMB_BITS) - 1

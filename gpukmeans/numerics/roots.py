@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
+from gpukmeans.numerics.types import Array
 
 MAX_STEPS = 300  # enough to halve from a fill value down to the last bit of an ordinary one
 

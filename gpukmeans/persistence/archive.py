@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 DESCRIPTION = "model.json"
 MAX_DESCRIPTION_BYTES = 1 << 26

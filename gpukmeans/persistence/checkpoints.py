@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpukmeans.algorithms.checkpoint_state import CheckpointState, Progress
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.shard import Shard
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence.archive import SIGNS_OF_DAMAGE, Archive, ArchiveFile, explained
 from gpukmeans.persistence.records import FORMATS, JOURNAL, read_progress, write_progress
 

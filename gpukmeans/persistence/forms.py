@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.inputs import tensors
+from gpukmeans.numerics.types import HostArray
 
 # Lengths by name, such as "clusters". The first value that has one sets it for the whole file.
 Sizes: TypeAlias = dict[str, int]

@@ -12,8 +12,9 @@ import numpy as np
 
 from gpukmeans.algorithms.checkpoint_state import Descent, Progress
 from gpukmeans.algorithms.lloyd import Clustering, LloydState
-from gpukmeans.backends.protocol import Array, Backend, HostArray
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.numerics.limbs import ALL_LIMBS, LIMB_BITS
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.archive import Archive
 from gpukmeans.persistence.atomic import replacing
 from gpukmeans.persistence.forms import (
@@ -74,7 +75,7 @@ def _from_format_1(stored: Any, centers: Form) -> Progress:
     forms = {
         "Seeded": mapping(centers=centers, random_state=_STATE),
         "Clustering": _clustering_form(centers),
-        "LloydState": _position_form(centers),
+        "Position": _position_form(centers),
     }
     runs: list[tuple[dict[str, Any], list[Any]]] = []
     for entry in map(dict, stored):

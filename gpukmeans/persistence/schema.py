@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.vdm import VDMEncoder
 from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence import table_schema
 from gpukmeans.persistence.forms import (
     COUNT,
@@ -99,7 +99,7 @@ def _as_classes(classes: list[Any]) -> HostArray:
 
 
 def _metric_parts(metric: Metric) -> dict[str, Any]:
-    return {"name": "cosine", "p": 2} if metric.is_cosine else {"name": "minkowski", "p": metric.p}
+    return {"name": metric.parameters["metric"], "p": metric.parameters["p"]}
 
 
 _INIT = _scalar_or(Form(_write_init, array("f8", None, None).read))

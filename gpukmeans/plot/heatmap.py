@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
 from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
 from gpukmeans.tables import exact_sums

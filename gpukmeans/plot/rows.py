@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from sklearn.utils.extmath import randomized_svd, svd_flip
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.functions.silhouette import silhouette_samples
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, take_sample
 from gpukmeans.plot.style import (
     INK,
@@ -55,8 +55,7 @@ def silhouettes(
 ) -> Axes:
     """Draw each row's silhouette under the model's distance, sorted within its cluster."""
     sample = take_sample(model, X, sample_size)
-    metric = {"metric": "minkowski", "p": sample.metric.p}
-    options: dict[str, Any] = {"metric": "cosine"} if sample.metric.is_cosine else metric
+    options = sample.metric.parameters
     values = silhouette_samples(
         sample.points, sample.labels, sample_weight=sample.weights, **options
     )
@@ -87,7 +86,7 @@ def silhouettes(
 def _on_a_plane(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
     """Return the points, the centers and the names of the two axes."""
     points, centers = sample.points, sample.centers
-    is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_cosine)
+    is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_angular)
     width = points.shape[1]
     if width == 2 and is_as_given:
         return points, centers, list(map(label, column_names(model, sample)))

@@ -9,15 +9,14 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.algorithms.scores.stratified import StratifiedSampler, WeightedSample
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.estimators.base import CenterModel
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.sparse import as_sparse, is_sparse_frame
 from gpukmeans.inputs.validation import as_matrix
-from gpukmeans.numerics.arithmetic import directions
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric, minkowski
+from gpukmeans.numerics.types import HostArray
 
 SAMPLE_ROWS = 4000
 # Wide rows are taken in smaller numbers, but never fewer than this.
@@ -73,8 +72,7 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
         points = model._encode(rows, centers.dtype) if is_mixed else as_matrix(rows)
     points, centers = points.astype(np.float64), centers[:, columns].astype(np.float64)
     metric = minkowski(model._fitted_p) if is_mixed else getattr(model, "_metric", EUCLIDEAN)
-    if metric.is_cosine:
-        points = directions(np, points)
+    points = metric.project(np, points)
     return Sample(rows, columns, points, centers, labels, chosen.weights, metric, n_rows)
 
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.interrupts import deferred_interrupts
 
 INK = "#1f2933"

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 INNER_PACKAGES = ("gpukmeans", "sklearn")  # scikit-learn wraps the public methods
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import cells, times
 from gpukmeans.tables.cells import Category, Coded, Numbers
 from gpukmeans.tables.frames import Table

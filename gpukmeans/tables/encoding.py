@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
 from gpukmeans.tables import cells, exact_sums
 from gpukmeans.tables.cells import Category

@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics import limbs
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import HostArray
 
 MIN_TO_SLICE = 512  # values; `fsum` alone is faster on fewer, and gives the same
 SLICED_VALUES = 1 << 17  # at a time, so that they stay in the cache

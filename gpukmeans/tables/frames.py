@@ -10,8 +10,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.inputs import tensors
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import cells, times
 from gpukmeans.tables.cells import MISSING, Coded, Numbers
 

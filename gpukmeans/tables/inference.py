@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import cells, unparsable
 from gpukmeans.tables.cells import Coded, Numbers
 from gpukmeans.tables.columns import (

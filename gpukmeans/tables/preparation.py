@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale, encode, one_hot_table
 from gpukmeans.tables.frames import Table

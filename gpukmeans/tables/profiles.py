@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
 from gpukmeans.tables import exact_sums
 from gpukmeans.tables.columns import Column, NominalColumn

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 EPOCH = datetime(1970, 1, 1)
 DAY = 86_400

@@ -14,10 +14,8 @@ from gpukmeans.algorithms.seeding.coreset import representative_sample
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.shard import Shard
-from tests.algorithms.test_search import method, tuned  # noqa: F401
-from tests.execution.test_dask import client  # noqa: F401
-from tests.execution.test_streaming import in_chunks
 from tests.support.checks import assert_same_fit, column, plainly
+from tests.support.fixtures import in_chunks, tuned
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no direction")
 
@@ -63,7 +61,7 @@ def test_a_fill_value_hides_no_far_group(engine, refine):
 @pytest.mark.parametrize(
     "options", [{}, {"metric": "manhattan"}, {"metric": "minkowski", "p": 3}], ids=str
 )
-def test_far_groups_at_many_scales_are_found(engine, method, options):  # noqa: F811
+def test_far_groups_at_many_scales_are_found(engine, method, options):
     @settings(max_examples=settings().max_examples // 6)
     @given(st.integers(0, 9999), st.sampled_from([1, 100]), st.booleans())
     def check(seed, n_copies, is_weighted):
@@ -76,7 +74,7 @@ def test_far_groups_at_many_scales_are_found(engine, method, options):  # noqa: 
 
 
 @tuned
-def test_rare_directions_are_found(engine, method):  # noqa: F811
+def test_rare_directions_are_found(engine, method):
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.arange(12).repeat([900] * 4 + [100] + [3] * 7))
     tilts = np.r_[[1e-3] * 4, 9, np.logspace(-1.5, -0.5, 7)]
@@ -91,7 +89,7 @@ def test_rare_directions_are_found(engine, method):  # noqa: F811
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_extra_rounds_have_the_same_bits_everywhere(
     engine,
-    method,  # noqa: F811
+    method,
     metric,
     is_weighted,
     monkeypatch,
@@ -112,7 +110,7 @@ def test_extra_rounds_have_the_same_bits_everywhere(
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("method", ["batched", "sampled"], indirect=True)
-def test_extra_rounds_and_relocation_on_dask(client, method):  # noqa: F811
+def test_extra_rounds_and_relocation_on_dask(client, method):
     X = far_groups(0, 300, 8)[0]
     for options in {"random_state": 0}, {"init": X[[0] * 12]}:
         fits = [KMeans(12, max_iter=2, **options).fit(rows) for rows in (da.from_array(X, 150), X)]
@@ -120,7 +118,7 @@ def test_extra_rounds_and_relocation_on_dask(client, method):  # noqa: F811
 
 
 @tuned
-def test_sparse_far_groups_are_found(engine, method):  # noqa: F811
+def test_sparse_far_groups_are_found(engine, method):
     X, labels = far_groups(0, 3000, 100)
     X = scipy.sparse.csr_array(np.where(abs(X) > 2, np.minimum(X, 1e6), 0))
     for seed in range(5):
@@ -137,7 +135,7 @@ def test_the_sample_weighs_each_far_group_rightly():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_extreme_scales_and_weights_stay_finite(method):  # noqa: F811
+def test_extreme_scales_and_weights_stay_finite(method):
     @given(
         st.integers(0, 9999),
         st.sampled_from([1e-170, 1e-150, 1, 1e60, 1e139]),

@@ -11,29 +11,11 @@ from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
 from gpukmeans import KMeans
-from gpukmeans.algorithms import effort
-from tests.contract.test_metrics import METRICS
-from tests.contract.test_screens import KINDS, make_data
 from tests.support.checks import assert_same_fit, blobs, column, plainly
+from tests.support.data import KINDS, METRICS, grid, make_data
+from tests.support.fixtures import tuned
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-tuned = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
-
-
-@pytest.fixture(params=["greedy", "batched", "sampled"])
-def method(request, monkeypatch):
-    """Give small problems the treatment of larger ones."""
-    if request.param != "greedy":
-        monkeypatch.setattr(effort, "MAX_SMALL_WORK", 0)
-    if request.param == "sampled":
-        monkeypatch.setattr(effort, "sample_size", lambda data: data.n_rows // 2 + 1)
-
-
-def grid(side, size, seed=0):
-    true = 5.0 * np.indices((side, side)).reshape(2, -1).T
-    return true.repeat(size, axis=0) + np.random.default_rng(seed).normal(
-        size=(len(true) * size, 2)
-    ), true
 
 
 def finds_all(centers, true):

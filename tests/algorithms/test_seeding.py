@@ -11,8 +11,8 @@ from gpukmeans import KMeans, k_means, kmeans_plusplus
 from gpukmeans.algorithms.seeding.rows import plusplus_rows, random_rows
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.execution.dataset import Dataset
-from tests.contract.test_screens import KINDS, make_data
 from tests.support.checks import blobs, column
+from tests.support.data import KINDS, make_data
 
 
 def seed_on(backend, method, X, n_clusters, weights=None, seed=0):

@@ -19,7 +19,8 @@ from gpukmeans.algorithms import effort
 from gpukmeans.backends.sparse.matrix import working_columns
 from gpukmeans.inputs.sparse import as_sparse
 from tests.support import oracle
-from tests.support.checks import assert_same_fit, blobs, plainly
+from tests.support.checks import assert_same_fit, plainly
+from tests.support.data import thinned
 
 on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
 both_metrics = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -48,11 +49,6 @@ def assert_equals_oracle(X, init, weights, metric):
     with mock.patch.dict(vars(oracle), swapped if metric == "euclidean" else {}):
         assert_same_fit(model, oracle.fit(X, init, weights, max_iter=3, metric=metric))
         return model, oracle.distance_matrix(X, model.cluster_centers_, metric)
-
-
-def thinned(n_rows, n_features, seed=0, dtype=np.float32):
-    X = blobs(n_rows, n_features, seed, dtype)
-    return np.where(np.abs(X) > 1.6, X, 0)
 
 
 @quietly

@@ -10,10 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, column
+from tests.support.data import FILL, LAYOUTS
 
 pytestmark = pytest.mark.usefixtures("engine")
-
-FILL = 9.96921e36
 
 
 def fit(X, starts, weights=None, **parameters):
@@ -142,25 +141,6 @@ def test_labels_are_never_stale(stop):
 def test_edge_shapes(engine, n_rows, n_features, n_clusters):
     X = blobs(n_rows, n_features)
     assert_equals_oracle(X, X[:n_clusters], max_iter=1 if engine.is_emulated else 2)
-
-
-def _unaligned(X):
-    return np.frombuffer(b"." + X.tobytes(), X.dtype, offset=1).reshape(X.shape)
-
-
-def _read_only(X):
-    return np.lib.stride_tricks.as_strided(X, writeable=False)
-
-
-LAYOUTS = {
-    "fortran": np.asfortranarray,
-    "strided": lambda X: np.repeat(np.repeat(X, 2, axis=0), 3, axis=1)[::2, ::3],
-    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
-    "big-endian": lambda X: X.astype(X.dtype.newbyteorder(">")),
-    "unaligned": _unaligned,
-    "read-only": _read_only,
-    "unmasked": np.ma.array,
-}
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "memmap"])

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, k_means, kmeans_batched, select_k
-from tests.contract.test_cases import FILL, LAYOUTS
-from tests.execution.test_streaming import Counted, in_chunks
 from tests.support.checks import blobs, column
+from tests.support.data import FILL, LAYOUTS
+from tests.support.fixtures import Counted, in_chunks
 
 pytestmark = [
     pytest.mark.usefixtures("engine"),

@@ -14,15 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans, pairwise_distances
 from gpukmeans.numerics.arithmetic import power
-from tests.contract.test_screens import KINDS, make_data, width_for
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, column, plainly
+from tests.support.data import KINDS, METRICS, make_data, width_for
 
 on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
-METRICS = [
-    {"metric": "cosine"},
-    *({"metric": "minkowski", "p": p} for p in (1, 1.2, 1.5, 2, 3, 20)),
-]
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 2.7, 3, np.inf, None])

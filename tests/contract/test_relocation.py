@@ -11,9 +11,8 @@ from gpukmeans import KMeans, kmeans_batched
 from gpukmeans.algorithms.batched import lloyd_together
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.execution.batch import Stack
-from tests.algorithms.test_search import method  # noqa: F401
-from tests.execution.test_streaming import in_chunks
 from tests.support.checks import assert_equals_oracle, assert_same_fit, column
+from tests.support.fixtures import in_chunks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no direction")
 too_few_rows = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -85,7 +84,7 @@ def test_split_and_sparse_rows_relocate_alike(seed, metric, monkeypatch):
 
 @too_few_rows
 @pytest.mark.parametrize("options", [{}, {"metric": "manhattan"}, {"init": "random", "n_init": 1}])
-def test_no_cluster_is_empty_while_rows_are_distinct(method, options):  # noqa: F811
+def test_no_cluster_is_empty_while_rows_are_distinct(method, options):
     @given(st.integers(0, 9999), st.sampled_from([1, 300]), st.sampled_from([1e-4, 10]))
     def check(seed, max_iter, tol):
         X, weights, init = repeated_rows(seed)

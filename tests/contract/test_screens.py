@@ -11,34 +11,7 @@ from numpy.testing import assert_array_equal
 from gpukmeans import KMeans
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, blobs
-
-
-def _with(X, index, value):
-    X[index] = value
-    return X
-
-
-KINDS = {
-    "blobs": lambda X, rng: X,
-    "ties": lambda X, rng: np.sign(X),
-    "duplicates": lambda X, rng: X[rng.integers(len(X) // 3 + 1, size=len(X))],
-    "offset": lambda X, rng: X + 1e6,
-    "loud column": lambda X, rng: _with(X, np.s_[:, 0], 1000 * X[:, 0]),
-    "far apart": lambda X, rng: X + 1e7 * rng.integers(3, size=(len(X), 1)),
-    "fill values": lambda X, rng: _with(X, (rng.integers(len(X), size=4), 0), 1e37),
-    "wild rows": lambda X, rng: X * 10.0 ** rng.integers(-15, 15, (len(X), 1)),
-    "near ties": lambda X, rng: np.sign(X) + 1e-7 * rng.normal(size=X.shape),
-    "tiny": lambda X, rng: X * 2.0**-140,
-}
-
-
-def make_data(kind, n_rows, n_features, seed, dtype):
-    X = blobs(n_rows, n_features, seed, np.float64)
-    return KINDS[kind](X, np.random.default_rng(seed)).astype(dtype)
-
-
-def width_for(screen):
-    return 5 if screen.name.endswith(("narrow", "direct")) else 17 if screen.is_emulated else 40
+from tests.support.data import KINDS, make_data, problems, width_for
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -87,28 +60,6 @@ def test_an_assigned_center_that_is_too_short_for_a_screen(screen, length):
 def test_many_columns(screen, n_features):
     X = blobs(30 if screen.is_emulated else 1500, n_features)
     assert_equals_oracle(X, X[: len(X) // 2], max_iter=2)
-
-
-@st.composite
-def problems(draw, most_rows, widths):
-    n_rows, seed = draw(st.integers(1, most_rows)), draw(st.integers(0, 2**31))
-    kind, dtype = draw(st.sampled_from(list(KINDS))), draw(st.sampled_from(["f4", "f8"]))
-    X = make_data(kind, n_rows, draw(widths), seed, dtype)
-    rng = np.random.default_rng(seed)
-    init = X[rng.integers(n_rows, size=draw(st.integers(1, n_rows)))]
-    weights = {
-        "none": None,
-        "whole": _with(rng.integers(0, 4, n_rows), 0, 1),
-        "wild": 10.0 ** rng.uniform(-20, 20, n_rows),
-    }[draw(st.sampled_from(["none", "whole", "wild"]))]
-    return {
-        "X": X,
-        "init": init,
-        "weights": weights,
-        "max_iter": draw(st.integers(1, 2 if most_rows < 100 else 12)),
-        "tol": draw(st.sampled_from([0, 1e-4, 0.05])),
-        "empty_cluster": draw(st.sampled_from(["relocate", "keep"])),
-    }
 
 
 def test_random_problems(screen):

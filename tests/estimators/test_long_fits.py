@@ -1,7 +1,6 @@
 """Checkpoints, progress and callbacks."""
 
 import itertools
-import math
 import sys
 
 import numpy as np
@@ -11,31 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, MixedKMeans
-from gpukmeans.algorithms.callbacks import Callback
-from gpukmeans.persistence import checkpoints
-from tests.algorithms.test_search import grid, method  # noqa: F401
-from tests.execution.test_streaming import in_chunks
 from tests.support.checks import assert_same_fit, blobs, column
+from tests.support.data import grid
+from tests.support.fixtures import in_chunks, interrupted
 
 X = grid(3, 20)[0]
-
-
-def interrupted(model, rows, n_steps):
-    """Return whether the fit was still going after so many iterations."""
-    steps = itertools.count(1)
-
-    def step(self, iteration, centers):
-        if sys._getframe(1).f_locals["self"].journal.save and next(steps) == n_steps:
-            raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoints, "WRITING_SHARE", math.inf)
-        patch.setattr(Callback, "step", step)
-        try:
-            model.fit(rows)
-        except KeyboardInterrupt:
-            return True
-    return False
 
 
 @pytest.mark.parametrize(
@@ -43,7 +22,7 @@ def interrupted(model, rows, n_steps):
     [{}, {"metric": "cosine"}, {"metric": "minkowski", "p": 3}, {"init": "random"}],
     ids=str,
 )
-def test_resuming_again_and_again(method, options, tmp_path):  # noqa: F811
+def test_resuming_again_and_again(method, options, tmp_path):
     options = {"n_clusters": 7, "n_init": 2, "random_state": 1, "max_iter": 40, **options}
     model = KMeans(**options, checkpoint=tmp_path / "fit")
     n_stops = sum(

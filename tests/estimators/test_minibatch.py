@@ -18,9 +18,9 @@ from gpukmeans import MiniBatchKMeans
 from gpukmeans.algorithms import minibatch
 from gpukmeans.execution import memory
 from gpukmeans.numerics import limbs
-from tests.estimators.test_scikit_learn import on_the_cpu, passed_checks
 from tests.support import oracle
 from tests.support.checks import blobs, column, plainly
+from tests.support.fixtures import on_the_cpu, passed_checks
 
 X = blobs(600, 5)
 

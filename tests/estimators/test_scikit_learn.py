@@ -22,14 +22,7 @@ from sklearn.utils import estimator_checks
 import gpukmeans
 from gpukmeans import KMeans
 from tests.support.checks import ROOT, assert_same_fit, blobs
-
-on_the_cpu = pytest.mark.parametrize("engine", ["plain", "cpu"], indirect=True)
-
-
-def passed_checks(estimator):
-    results = estimator_checks.check_estimator(estimator, on_fail=None, on_skip=None)
-    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-    return {r["check_name"] for r in results if r["status"] == "passed"} - set(failed), failed
+from tests.support.fixtures import on_the_cpu, passed_checks
 
 
 @on_the_cpu

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans
@@ -21,16 +20,6 @@ from tests.support.checks import assert_same_fit, blobs
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 X = blobs(600, 4)
 UNEVEN = ((0, 7, 0, 250, 1, 342, 0), (3, 1))
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as found,
-    ):
-        yield found
 
 
 @pytest.mark.parametrize(("metric", "max_iter"), [("euclidean", 19), ("cosine", 2)])

@@ -1,7 +1,5 @@
 """However the rows are split, the bits are the same."""
 
-import re
-import threading
 from functools import partial
 
 import numpy as np
@@ -13,46 +11,20 @@ from numpy.testing import assert_array_equal
 from gpukmeans import KMeans, kmeans_plusplus, select_k
 from gpukmeans.algorithms import effort
 from gpukmeans.backends import selection
-from gpukmeans.execution import memory, planning
+from gpukmeans.execution import memory
 from gpukmeans.inputs.validation import as_bytes
 from gpukmeans.runtime import threads
-from tests.algorithms.test_search import method  # noqa: F401
-from tests.backends.cpu.test_backend import peak_bytes, tuned
-from tests.contract.test_screens import KINDS, make_data
 from tests.support.checks import assert_same_fit, blobs, column, plainly
+from tests.support.data import KINDS, make_data
 from tests.support.emulator import memory as emulated_memory
+from tests.support.fixtures import Counted, in_chunks, minimum_for, peak_bytes, tuned
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-class Counted:
-    """Offers nothing but slices of rows, and notes who reads how many."""
-
-    def __init__(self, array):
-        self.array, self.shape, self.dtype, self.reads = array, array.shape, array.dtype, []
-
-    def __getitem__(self, rows):
-        self.reads.append((len(self.array[rows]), threading.current_thread()))
-        return self.array[rows].copy()
-
-
-def in_chunks(patch, length, spare):
-    """Stream every fit in chunks of so many rows, with so many bytes to keep between passes."""
-    stream = planning.Stream
-    patch.setattr(memory, "budget_of", lambda *job: 0)
-    patch.setattr(planning, "_fewest_rows", lambda needs: length)
-    patch.setattr(planning, "Stream", lambda shards, _, ahead: stream(shards, spare, ahead))
-
-
-def minimum_for(call):
-    with pytest.raises(ValueError, match="max_memory is 1 bytes") as refusal:
-        call(1)
-    return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])
-
-
 @tuned
 @pytest.mark.filterwarnings("ignore:.*have no direction")
-def test_random_splits(engine, method):  # noqa: F811
+def test_random_splits(engine, method):
     @settings(max_examples=settings().max_examples // 3)
     @given(st.data(), st.sampled_from(list(KINDS)), st.integers(2, 120), st.integers(0, 99))
     def check(data, kind, n_rows, seed):

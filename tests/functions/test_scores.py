@@ -13,8 +13,8 @@ from sklearn.preprocessing import scale
 from gpukmeans import KMeans, select_k, silhouette_samples, silhouette_score
 from gpukmeans.algorithms.scores.stratified import StratifiedSampler
 from gpukmeans.backends.array.backend import ArrayBackend
-from tests.backends.cpu.test_backend import peak_bytes
 from tests.support.checks import assert_same_fit, blobs, column, plainly
+from tests.support.fixtures import peak_bytes
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev"])

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, select_k, silhouette_score
 from gpukmeans.execution.dataset import Dataset
-from tests.backends.test_sparse import thinned
 from tests.support.checks import assert_same_fit
+from tests.support.data import thinned
 
 X = thinned(60, 4, dtype=np.float64)
 FRAME = pd.DataFrame(X, columns=list("abcd"))

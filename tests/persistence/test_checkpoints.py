@@ -17,11 +17,11 @@ from gpukmeans.algorithms.callbacks import Callback
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.persistence import checkpoints
 from gpukmeans.persistence.records import FORMATS
-from tests.estimators.test_long_fits import interrupted
 from tests.persistence.test_saving import rewritten, short_name
 from tests.saved import FOLDER
 from tests.saved.checkpoints import CASES, Case, cut_off, rows
 from tests.support.checks import assert_same_fit
+from tests.support.fixtures import interrupted
 
 KEPT = sorted(FOLDER.glob("checkpoint-*/*.zip"))
 X = rows(120)

@@ -18,11 +18,11 @@ import pytest
 from gpukmeans import KMeans
 from gpukmeans.persistence import checkpoints
 from gpukmeans.runtime import futures, threads
-from tests.estimators.test_long_fits import interrupted
 from tests.persistence.test_saving import ODD_VALUES, places, rewritten
 from tests.saved import FOLDER
 from tests.saved.checkpoints import CASES, rows
 from tests.support.checks import assert_same_fit, blobs, plainly
+from tests.support.fixtures import interrupted
 
 X = blobs(60, 2, dtype=np.float64)
 

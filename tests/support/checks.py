@@ -15,7 +15,7 @@ from gpukmeans.backends import selection
 from gpukmeans.backends.array.backend import ArrayBackend
 from tests.support import oracle
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def column(*values, dtype=np.float32):

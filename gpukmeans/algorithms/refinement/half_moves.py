@@ -1,6 +1,6 @@
 """Proposals that move half of a cluster to a neighbor.
 
-A tight group of rows, such as the copies of one, gradient_terms its own center towards itself. Lloyd's
+A tight group of rows, such as the copies of one, pulls its own center towards itself. Lloyd's
 algorithm then keeps it there, even if the group as a whole would cost less elsewhere.
 """
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from gpukmeans.algorithms.refinement.splits import Splits, is_worth_trying
 from gpukmeans.algorithms.seeding.merging import ward_costs
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array, HostArray
 
 MIN_PROMISE = 0.6  # of what the split gains over what it costs to merge the half
 # By the triangle inequality, a half with that promise has at least this gain over its share of

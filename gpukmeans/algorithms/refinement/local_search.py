@@ -10,10 +10,10 @@ from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.algorithms.refinement.row_moves import propose_row_moves
 from gpukmeans.algorithms.refinement.splits import OUTLIER_COST
 from gpukmeans.algorithms.refinement.swaps import propose_swaps
-from gpukmeans.backends.protocol import Array
 from gpukmeans.execution import tasks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Shares
+from gpukmeans.numerics.types import Array
 
 TRIAL_ITERATIONS = 12
 # Data without clusters offers slight gains without end. They are measured against one cluster's

@@ -1,6 +1,6 @@
 """Proposals that move single rows, which pays where clusters are small (Hartigan, 1975).
 
-A row gradient_terms its own center towards itself. Without that pull, another center may be the nearer.
+A row pulls its own center towards itself. Without that pull, another center may be the nearer.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.seeding.merging import ward_costs
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Labeling
 from gpukmeans.execution.shard import Shard
+from gpukmeans.numerics.types import Array, HostArray
 
 
 def propose_row_moves(data: Dataset) -> Iterator[Array]:

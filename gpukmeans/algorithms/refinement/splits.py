@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from gpukmeans.algorithms.seeding.merging import ward_costs
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Sides
+from gpukmeans.numerics.types import Array, HostArray
 
 SPLIT_ITERATIONS = 2
 OUTLIER_COST = 16  # times that of the average row

@@ -12,8 +12,8 @@ import numpy as np
 from gpukmeans.algorithms.refinement.half_moves import propose_half_moves
 from gpukmeans.algorithms.refinement.splits import is_material, is_worth_trying, split_all
 from gpukmeans.algorithms.seeding.merging import Merge, apply_merges, cheapest_merges, ranked
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.numerics.types import Array, HostArray
 
 # Of gain over cost. Between 1 and CLEAR_PROMISE a swap pays, but hardly for its iterations,
 # unless what it saves is a material share of the inertia.

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.numerics import fixed_point, limbs
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import Array
 
 
 def separation_scores(data: Dataset) -> tuple[float, float]:

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Backend, HostArray, Rows, SilhouetteSums
+from gpukmeans.backends.protocol import Backend, Rows, SilhouetteSums
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import HostArray
 
 TILE_VALUES = 1 << 22  # the most that one side of a tile holds
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 # Each cluster's quota is a share of an even split, within these bounds. Two rows have a distance.
 QUOTA_DIVISOR, MIN_QUOTA, MAX_QUOTA = 4, 2, 32

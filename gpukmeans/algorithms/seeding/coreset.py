@@ -11,9 +11,9 @@ import numpy as np
 
 from gpukmeans.algorithms.seeding.oversampling import draw_evenly, with_batch
 from gpukmeans.algorithms.seeding.rows import random_rows
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Cells, Shares
+from gpukmeans.numerics.types import HostArray
 
 FAR_SHARE = 64  # one in so many rows of a sample is among the very farthest
 MAX_SKEW = 256  # of the mean distance over the median

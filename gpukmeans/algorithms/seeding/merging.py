@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.memory import MERGE_CELLS
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import Array, HostArray
 
 STEPS = 8  # one in so many of the merges that are left is made at a time
 SKETCH_COLUMNS = 2048

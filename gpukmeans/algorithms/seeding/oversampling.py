@@ -13,12 +13,12 @@ import numpy as np
 
 from gpukmeans.algorithms.seeding.merging import merge_down
 from gpukmeans.algorithms.seeding.rows import random_rows
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Cells, Shares
 from gpukmeans.execution.memory import seeding_batch
 from gpukmeans.execution.sampling import draw_with_total
 from gpukmeans.execution.shard import Shard
+from gpukmeans.numerics.types import Array, HostArray
 
 MAX_CYCLES = 32
 MIN_CYCLE_GAIN = 0.01  # of the cost

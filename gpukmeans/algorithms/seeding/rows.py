@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.execution import sampling
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Shares
+from gpukmeans.numerics.types import HostArray
 
 
 def random_rows(

@@ -13,12 +13,10 @@ from gpukmeans.backends.array.d2_sampler import ArrayD2Sampler
 from gpukmeans.backends.array.minimizers import ArrayMinimizers, gradient_terms
 from gpukmeans.backends.protocol import (
     UNASSIGNED,
-    Array,
     Assigner,
     ClusterSums,
     D2Sampler,
     Footprint,
-    HostArray,
     Minimizers,
     Rows,
     Score,
@@ -26,19 +24,12 @@ from gpukmeans.backends.protocol import (
     Update,
 )
 from gpukmeans.numerics import limbs
-from gpukmeans.numerics.arithmetic import (
-    CANONICAL_LANES,
-    as_centers,
-    canonical_distance,
-    directions,
-    narrow,
-    root,
-    widen,
-)
+from gpukmeans.numerics.arithmetic import CANONICAL_LANES, narrow, widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.fixed_point import drawn, issue, scale_for
 from gpukmeans.numerics.frame import can_screen
-from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.metrics import COSINE, EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 
 
 class ArrayBackend:
@@ -95,14 +86,14 @@ class ArrayBackend:
         row_size = n_features + len(centers) * min(n_features, CANONICAL_LANES)
         for chunk in self._chunks(n_rows, row_size):
             values = widen(self.xp, rows.values[chunk].T)
-            yield chunk, canonical_distance(self.xp, rows.metric, values[:, None, :], columns).T
+            yield chunk, rows.metric.distances(self.xp, values[:, None, :], columns).T
 
     def distance_matrix(
         self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
     ) -> Array:
         matrix = self.xp.empty((len(rows.values), len(centers)), dtype)
         for chunk, distances in self.distance_chunks(rows, centers):
-            found = root(self.xp, rows.metric, distances) if as_roots else distances
+            found = rows.metric.root(self.xp, distances) if as_roots else distances
             matrix[chunk] = narrow(self.xp, found, dtype)
         return matrix
 
@@ -110,9 +101,7 @@ class ArrayBackend:
         distances = self.xp.empty(len(labels), np.float64)
         for chunk in self._chunks(*rows.values.shape):
             values = widen(self.xp, rows.values[chunk])
-            distances[chunk] = canonical_distance(
-                self.xp, rows.metric, values.T, centers[labels[chunk]].T
-            )
+            distances[chunk] = rows.metric.distances(self.xp, values.T, centers[labels[chunk]].T)
         return distances
 
     def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
@@ -211,10 +200,10 @@ class ArrayBackend:
             empty[chunk] = weight[:, 0] == 0
             mean, keeps = totals[:, :n_features] / xp.where(weight == 0, 1.0, weight), weight == 0
             if as_directions:
-                mean = directions(xp, mean)
+                mean = COSINE.project(xp, mean)
                 keeps = ~mean.any(axis=1, keepdims=True)
             means[chunk] = xp.where(keeps, centers[chunk], widen(xp, narrow(xp, mean, dtype)))
-        shifts = self.to_host(canonical_distance(xp, EUCLIDEAN, means.T, centers.T))
+        shifts = self.to_host(EUCLIDEAN.distances(xp, means.T, centers.T))
         return Update(means, math.fsum(shifts.tolist()), int(sums.moved[0]), int(empty.sum()))
 
     def extrapolate(
@@ -227,11 +216,7 @@ class ArrayBackend:
         dtype: np.dtype[Any],
     ) -> Array:
         xp, points = self.xp, points + share * (points - earlier) if share else points
-        if not metric.is_cosine:
-            return as_centers(xp, metric, xp.clip(points, -bound, bound), dtype)
-        centers = as_centers(xp, metric, points, dtype)
-        centers[:, 0] = xp.where(centers.any(axis=1), centers[:, 0], 1.0)
-        return centers
+        return metric.to_centers(xp, points, dtype, bound)
 
     def total(self, values: Array, weights: Array | None = None) -> Fraction:
         xp = self.xp

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, Rows
+from gpukmeans.backends.protocol import Rows
 from gpukmeans.numerics import fixed_point
+from gpukmeans.numerics.types import Array
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array.backend import ArrayBackend

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import UNASSIGNED, Array, HostArray, Rows, Update
-from gpukmeans.numerics.arithmetic import canonical_distance, narrow, power, widen
+from gpukmeans.backends.protocol import UNASSIGNED, Rows, Update
+from gpukmeans.numerics.arithmetic import narrow, power, widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.metrics import EUCLIDEAN, MANHATTAN
 from gpukmeans.numerics.roots import find_roots
+from gpukmeans.numerics.types import Array, HostArray
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array.backend import ArrayBackend
@@ -70,7 +71,7 @@ class ArrayMinimizers:
 
         backend.for_each(work, list(self._batches(sizes)))
         new = xp.where(counts[:, None] > 0, self.found, centers)
-        shifts = backend.to_host(canonical_distance(xp, EUCLIDEAN, new.T, centers.T))
+        shifts = backend.to_host(EUCLIDEAN.distances(xp, new.T, centers.T))
         return Update(new, math.fsum(shifts.tolist()), len(moved), int((counts == 0).sum()))
 
     def _batches(self, sizes: HostArray) -> Iterator[tuple[HostArray, slice]]:

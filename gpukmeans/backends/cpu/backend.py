@@ -16,11 +16,9 @@ from gpukmeans.backends.cpu.ops import columns, distance, silhouette_sums, squar
 from gpukmeans.backends.cpu.ops.d2_sampler import CpuD2Sampler
 from gpukmeans.backends.cpu.read.reader import aligned_empty, reader_of
 from gpukmeans.backends.protocol import (
-    Array,
     Assigner,
     ClusterSums,
     D2Sampler,
-    HostArray,
     Rows,
     SilhouetteSums,
     Update,
@@ -30,6 +28,7 @@ from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import ceil_div
 from gpukmeans.numerics.frame import can_screen
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime import threads
 from gpukmeans.runtime.futures import Result
 

@@ -20,11 +20,12 @@ from gpukmeans.backends.cuda.launcher import (
 )
 from gpukmeans.backends.cuda.tiles import BYTES, DIRECT, HALF, POWERS, SINGLE
 from gpukmeans.backends.cuda.transfer.download import Download
-from gpukmeans.backends.protocol import Array, Assigner, Footprint, HostArray, Rows
+from gpukmeans.backends.protocol import Assigner, Footprint, Rows
 from gpukmeans.numerics import frame
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.frame import Frame
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import KernelError
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ class ScreenedRows:
         (self.n_rows, self.n_features), self.n_clusters = values.shape, n_clusters
         self.tile, self.padded = tiles.choose_tile(self.card, screen, self.n_features, n_clusters)
         self.terms = cupy.asarray(frame_terms(screen, points))
-        self.p = points.metric.p
+        self.metric = points.metric
         self.previous: Array | None = None
         self.arrays: list[Array] = []
         self.n_assigned, self.reported = 0, np.zeros(2, np.int64)
@@ -213,15 +214,15 @@ class ScreenedRows:
         dtype = SINGLE if self.screen in (DIRECT, POWERS) else self.screen
         return self._allocate((n_points, self.padded), dtype), self._allocate((3, n_points), SINGLE)
 
-    def _encoding_constants(self) -> tuple[float, ...]:
-        return self.n_features, self.p, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
+    def _encoding_constants(self) -> tuple[Any, ...]:
+        return self.n_features, self.metric, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
 
     def _prepare_direct(self) -> Launch:
         return prepare(
             self.card, screens.screen_direct, ceil_div(self.n_rows, DIRECT_ROWS),
             *matrix_arguments(self.values), Aligned(self.center_copy), np.int32(self.n_clusters),
             self.terms, self.active, self.counts, self.labels, self.slack, self.open_rows,
-            self.n_features, self.p, self.padded, DIRECT_ROWS,
+            self.n_features, self.metric, self.padded, DIRECT_ROWS,
         )  # fmt: skip
 
     def _encode_rows(self) -> tuple[Aligned, Array, np.int64]:
@@ -240,7 +241,7 @@ class ScreenedRows:
             self.card, screens.screen_powers, ceil_div(self.n_rows, DIRECT_ROWS),
             *self._encode_rows(), Aligned(self.center_copy), np.int64(self.n_slots),
             np.int32(self.n_clusters), self.terms, self.active, self.counts, self.labels,
-            self.slack, self.open_rows, self.n_features, self.p, DIRECT_ROWS, POWER_CENTERS,
+            self.slack, self.open_rows, self.n_features, self.metric, DIRECT_ROWS, POWER_CENTERS,
         )  # fmt: skip
 
     def _prepare_dots(self) -> Launch:
@@ -258,7 +259,7 @@ class ScreenedRows:
 
     def _prepare_decision(self, centers: Array, n_programs: int) -> Launch:
         inputs = *matrix_arguments(self.values), centers, np.int32(self.n_clusters), self.open_rows
-        outputs = self.counts, self.labels, self.counters, self.n_features, self.p
+        outputs = self.counts, self.labels, self.counters, self.n_features, self.metric
         if self.screen in (DIRECT, POWERS):
             return prepare(
                 self.card, decision.decide_among_all, n_programs // 4, *inputs, *outputs, 16, 16

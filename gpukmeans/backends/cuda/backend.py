@@ -33,19 +33,12 @@ from gpukmeans.backends.cuda.tiles import (
 )
 from gpukmeans.backends.cuda.transfer import status
 from gpukmeans.backends.cuda.transfer.download import Download
-from gpukmeans.backends.protocol import (
-    Array,
-    Assigner,
-    ClusterSums,
-    HostArray,
-    Rows,
-    Score,
-    SilhouetteSums,
-)
+from gpukmeans.backends.protocol import Assigner, ClusterSums, Rows, Score, SilhouetteSums
 from gpukmeans.numerics import frame, limbs
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.fixed_point import TOTAL_BITS
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import KernelError
 
 if TYPE_CHECKING:
@@ -177,7 +170,7 @@ class TritonBackend(CupyBackend):
         launch(
             self.card, distance.distance_matrix, n_programs,
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters), matrix,
-            as_roots, n_features, rows.metric.p, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
+            as_roots, n_features, rows.metric, MATRIX_ROWS, MATRIX_CENTERS, warps=8,
         )  # fmt: skip
         return matrix
 
@@ -189,7 +182,7 @@ class TritonBackend(CupyBackend):
         launch(
             self.card, distance.label_distances, ceil_div(n_rows, DISTANCE_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, labels, distances,
-            n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
+            n_features, rows.metric, DISTANCE_ROWS, warps=8,
         )  # fmt: skip
         return distances
 
@@ -207,7 +200,7 @@ class TritonBackend(CupyBackend):
             self.card, summing.add_costs, ceil_div(n_rows, DISTANCE_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), *self.weight_arguments(weights),
             centers, labels, found, np.int32(n_copies), np.int32(len(centers)),
-            n_features, rows.metric.p, DISTANCE_ROWS, warps=8,
+            n_features, rows.metric, DISTANCE_ROWS, warps=8,
         )  # fmt: skip
         found, *copy = self.all_to_host(found, *[centers] * (centers.nbytes <= MAX_SPARE_BYTES))
         sizes = found[limbs.ALL_LIMBS :].reshape(n_copies, -1).sum(axis=0)
@@ -234,7 +227,7 @@ class TritonBackend(CupyBackend):
             self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, STACKED_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters),
             self.put(problems.astype(np.int32)), labels,
-            n_features, rows.metric.p, STACKED_ROWS, STACKED_CENTERS, warps=8,
+            n_features, rows.metric, STACKED_ROWS, STACKED_CENTERS, warps=8,
         )  # fmt: skip
 
     def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:
@@ -283,7 +276,7 @@ class TritonBackend(CupyBackend):
     ) -> Array:
         centers, key = cupy.empty(points.shape, np.float64), (points.shape, bound, metric, dtype)
         if not (prepared := self._extrapolations.get(key)):
-            (n_clusters, n_features), as_directions = points.shape, metric.is_cosine
+            (n_clusters, n_features), as_directions = points.shape, metric.is_angular
             verify(self, checks.check_extrapolation, None, n_features, as_directions)
             rows, columns = elementwise_tile(max(n_features, 8), 256)
             prepared = self._extrapolations[key] = prepare(

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import cupy
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, Footprint, Rows
+from gpukmeans.backends.protocol import Footprint, Rows
 from gpukmeans.numerics import frame
-from gpukmeans.numerics.arithmetic import canonical_distance, directions, widen
+from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.types import Array
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.cupy_backend import CupyBackend
@@ -69,7 +70,7 @@ class CublasAssigner:
     def _encode(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the points in the frame, their norms less their margins, and twice the margins."""
         points = self.frame
-        values = directions(cupy, values) if points.metric.is_cosine else values
+        values = points.metric.project(cupy, values)
         moved = cupy.clip((values - self.offset) * points.scale, -frame.CLAMP, frame.CLAMP)
         norms = (moved * moved).sum(axis=1)
         margins = self.gamma * norms + points.floor**2
@@ -81,8 +82,8 @@ class CublasAssigner:
         exact = cupy.full(is_candidate.shape, np.inf)
         for pairs in row_chunks(len(ids), values.shape[1], self.chunk_size):
             place, center = places[pairs], ids[pairs]
-            exact[place, center] = canonical_distance(
-                cupy, self.frame.metric, widen(cupy, values[rows[place]]).T, centers[center].T
+            exact[place, center] = self.frame.metric.distances(
+                cupy, widen(cupy, values[rows[place]]).T, centers[center].T
             )
         return exact.argmin(axis=1)
 

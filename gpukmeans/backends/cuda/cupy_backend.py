@@ -17,10 +17,11 @@ from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.discovery import ADVICE, USE_CPU, faults, wait_for_stream
 from gpukmeans.backends.cuda.transfer.download import download_all
 from gpukmeans.backends.cuda.transfer.upload import upload
-from gpukmeans.backends.protocol import Array, Assigner, HostArray, Rows
+from gpukmeans.backends.protocol import Assigner, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.numerics import frame
 from gpukmeans.numerics.arithmetic import widen
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import DeviceMemoryError, KernelError
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class CupyBackend(ArrayBackend):
                 self._check_assignment(job)
             if job.n_passes > 1 and metric.has_means:
                 verify(self, checks.check_moves, values)
-                verify(self, checks.check_means, None, values.shape[1], metric.is_cosine)
+                verify(self, checks.check_means, None, values.shape[1], metric.is_angular)
 
     def _check_assignment(self, job: "Job") -> None:
         verify(self, checks.check_assignment, job.matrix, job.metric, 15, None)

@@ -1,12 +1,14 @@
 """Triton compiles the kernels; CuPy loads and launches them.
 
 Arrays and NumPy scalars are run-time arguments, of exactly their own width. Python's `int`,
-`bool` and `float` are compiled in as constants.
+`bool` and `float`, and metrics, are compiled in as constants.
 """
 
 import struct
 import threading
 from array import array
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import cupy
@@ -18,7 +20,8 @@ from triton.compiler import ASTSource
 
 from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.transfer.layout import ALIGNMENT, is_dense
-from gpukmeans.backends.protocol import Array
+from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.errors import KernelError
 from gpukmeans.runtime.interrupts import deferred_interrupts
 
@@ -32,6 +35,19 @@ class Aligned(NamedTuple):
     """An array that starts on a multiple of ALIGNMENT, so that a kernel can use wider loads."""
 
     array: Array
+
+
+@dataclass(frozen=True)
+class MetricConstant:
+    """A metric as kernels see it. Triton would take the metric itself apart, as a tuple."""
+
+    p: float
+    is_angular: bool
+
+
+@cache
+def constant_for(metric: Metric) -> MetricConstant:
+    return MetricConstant(metric.p, metric.is_angular)
 
 
 class Compiled(NamedTuple):
@@ -100,6 +116,8 @@ def prepare(
             words.append(int.from_bytes(argument.tobytes(), "little"))
         elif isinstance(argument, int | float):
             kinds.append(argument)
+        elif isinstance(argument, Metric):
+            kinds.append(constant_for(argument))
         else:
             given = argument.array if isinstance(argument, Aligned) else argument
             kinds.append((given.dtype, True, given is not argument))

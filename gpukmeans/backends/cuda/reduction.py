@@ -12,8 +12,9 @@ from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import reduction
 from gpukmeans.backends.cuda.launcher import Launch, launch, matrix_arguments, prepare
 from gpukmeans.backends.cuda.tiles import elementwise_tile
-from gpukmeans.backends.protocol import Array, ClusterSums
+from gpukmeans.backends.protocol import ClusterSums
 from gpukmeans.numerics.chunks import ceil_div, round_up
+from gpukmeans.numerics.types import Array
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend

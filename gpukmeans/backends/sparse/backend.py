@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, ClusterSums, Minimizers, Rows
+from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Minimizers, Rows
 from gpukmeans.backends.sparse.matrix import Entries, SparseMatrix, SparseRows
 from gpukmeans.backends.sparse.means import SparseMeans
 from gpukmeans.numerics import limbs
@@ -24,6 +24,7 @@ from gpukmeans.numerics.arithmetic import (
     widen,
 )
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array
 
 # What has nothing to do with the form of the rows
 DENSE_TRAITS = ("chunk_size", "device", "n_threads", "xp")
@@ -53,7 +54,7 @@ class SparseBackend(ArrayBackend):
         rows = SparseRows(
             values, stored.largest, stored.smallest, entries=entries, divisors=xp.ones(1)
         )
-        if metric.is_cosine:
+        if metric.is_angular:
             origin, labels = xp.zeros((1, values.shape[1])), xp.zeros(len(values), np.int32)
             with np.errstate(all="ignore"):  # the values are checked next
                 squares = self.label_distances(rows, origin, labels)
@@ -118,7 +119,7 @@ class SparseBackend(ArrayBackend):
         """Return each center's squared length, or for cosine what it is divided by."""
         origin, labels = self.xp.zeros((1, centers.shape[1])), self.xp.zeros(len(centers), np.int32)
         squares = self.dense.label_distances(Rows(centers, np.inf, 0.0), origin, labels)
-        return as_divisors(self.xp, squares) if metric.is_cosine else squares
+        return as_divisors(self.xp, squares) if metric.is_angular else squares
 
     def _distances(
         self, rows: SparseRows, chunk: slice, centers: Array, norms: Array, ids: Array
@@ -134,8 +135,8 @@ class SparseBackend(ArrayBackend):
             places = firsts[:count] + step
             x, column = widen(xp, values[places])[:, None], columns[places]
             c = centers[wanted[:count], column[:, None]]
-            terms = x * c if rows.metric.is_cosine else x * (x - 2 * c)
+            terms = x * c if rows.metric.is_angular else x * (x - 2 * c)
             lanes[column & (CANONICAL_LANES - 1), order[:count]] += terms
-        if rows.metric.is_cosine:
+        if rows.metric.is_angular:
             return from_cosines(xp, fold(lanes) / (rows.divisors[chunk][:, None] * norms[ids]))
         return xp.maximum(norms[ids] + fold(lanes), 0.0)

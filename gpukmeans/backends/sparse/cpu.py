@@ -17,11 +17,12 @@ from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.ops.distance import from_cosine
 from gpukmeans.backends.cpu.ops.summing import digits_of
 from gpukmeans.backends.cpu.read.reader import CACHE_LINE, WIDTH
-from gpukmeans.backends.protocol import UNASSIGNED, ClusterSums, HostArray
+from gpukmeans.backends.protocol import UNASSIGNED, ClusterSums
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import Entries, SparseRows
 from gpukmeans.numerics.chunks import round_up, row_chunks
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import HostArray
 
 BLOCK = 256  # centers whose lanes stay in the first-level cache
 BLOCK_LANES = BLOCK * WIDTH

@@ -13,10 +13,10 @@ from gpukmeans.backends.cuda.checks.known_answers import check_sparse
 from gpukmeans.backends.cuda.fallback import give_up_kernels
 from gpukmeans.backends.cuda.kernels.distance import LANES, fold
 from gpukmeans.backends.cuda.launcher import launch
-from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.sparse.backend import SparseBackend
 from gpukmeans.backends.sparse.matrix import SparseRows
 from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.errors import KernelError
 
 TILE, MAX_TILE_CENTERS = 128, 32  # pairs of a row and a center
@@ -53,7 +53,7 @@ class TritonSparseBackend(SparseBackend):
             starts, columns, values, rows.divisors, np.int64(chunk.start), np.int32(len(out)),
             centers, *(np.int64(stride // centers.itemsize) for stride in centers.strides), norms,
             ids, np.int64(len(ids) > 1), np.int32(n_ids), out,
-            rows.metric.is_cosine, tile_rows, tile_centers,
+            rows.metric.is_angular, tile_rows, tile_centers,
         )  # fmt: skip
         return out
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, Rows
+from gpukmeans.backends.protocol import Rows
 from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.types import Array
 
 CENTER_VALUE_COST = 64  # of updating one value of a center, in products of a row with a center
 

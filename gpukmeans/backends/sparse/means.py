@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import UNASSIGNED, Array, Backend, Rows, Update
+from gpukmeans.backends.protocol import UNASSIGNED, Backend, Rows, Update
 from gpukmeans.numerics.chunks import ceil_div, row_chunks
 from gpukmeans.numerics.limbs import empty_sums
+from gpukmeans.numerics.types import Array
 
 MAX_BATCHES = 64  # each looks at every label
 
@@ -36,7 +37,7 @@ class SparseMeans:
             is_member = (labels >= batch.start) & (labels < batch.stop)
             places = xp.where(is_member, labels - batch.start, UNASSIGNED)
             backend.reduce(self.rows, self.weights, places, sums)
-            found = dense.means(sums, centers[batch], self.dtype, self.rows.metric.is_cosine)
+            found = dense.means(sums, centers[batch], self.dtype, self.rows.metric.is_angular)
             means[batch] = found.centers
             n_empty.append(found.n_empty)
 

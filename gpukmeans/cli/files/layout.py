@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files.numerals import is_gap, is_numeral, numeric_samples
 from gpukmeans.cli.files.source import Reading, Source, positions
 from gpukmeans.cli.messages import counted
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.cells import MISSING_TEXT
 
 MAX_TITLE_ROWS = 20

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.cli.files import limits
 from gpukmeans.cli.files.layout import is_remark, quoted
 from gpukmeans.cli.files.source import Reading, Source, positions
 from gpukmeans.cli.messages import counted
+from gpukmeans.numerics.types import HostArray
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 LINE = re.compile(rb".*\n|.+")

@@ -4,7 +4,6 @@ import gc
 import os
 import platform
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -16,20 +15,10 @@ from gpukmeans.backends.cpu.assign import assigner
 from gpukmeans.backends.cpu.backend import CpuBackend
 from gpukmeans.backends.cpu.jit import compiling, target
 from gpukmeans.runtime import threads
-from tests.contract.test_screens import make_data
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, run_python
-
-tuned = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+from tests.support.data import make_data
+from tests.support.fixtures import peak_bytes, tuned
 
 
 @pytest.mark.parametrize("name", ["pixels", "wide"])

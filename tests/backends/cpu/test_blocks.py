@@ -7,9 +7,9 @@ from numpy.testing import assert_array_equal
 from gpukmeans import KMeans
 from gpukmeans.backends.cpu.assign.blocked import block_layout, block_screen
 from gpukmeans.execution import memory
-from tests.contract.test_screens import KINDS, make_data
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, plainly
+from tests.support.data import KINDS, make_data
 
 pytestmark = pytest.mark.parametrize("screen", ["cpu-float32", "cpu-int8"], indirect=True)
 

@@ -14,9 +14,9 @@ from gpukmeans import pairwise_distances
 from gpukmeans.backends.cpu.assign.blocked import block_screen
 from gpukmeans.backends.cpu.jit import target
 from gpukmeans.backends.cpu.ops import squares
-from tests.contract.test_screens import problems
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, blobs
+from tests.support.data import problems
 
 pytestmark = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from gpukmeans import KMeans
 from gpukmeans.backends.cpu.assign import repeats
-from tests.contract.test_screens import problems
-from tests.execution.test_streaming import in_chunks
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, plainly
+from tests.support.data import problems
+from tests.support.fixtures import in_chunks
 
 pytestmark = pytest.mark.parametrize("engine", ["cpu"], indirect=True)
 

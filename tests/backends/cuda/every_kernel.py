@@ -44,7 +44,7 @@ def launch_every_kernel(card, shapes=SHAPES):
                 assigner.assign(rows, centers),
             )
             backend.reducer.add_sorted(rows.values, None, labels, sums, 256)
-            means = backend.means(sums, centers, dtype, metric.is_cosine).centers
+            means = backend.means(sums, centers, dtype, metric.is_angular).centers
             centers = backend.extrapolate(means, centers, 0.5, 9.0, metric, dtype)
             backend.reduce(rows, None, assigner.assign(rows, centers), sums)
             backend.score(rows, None, centers, labels)

@@ -13,8 +13,8 @@ from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans
 from gpukmeans.algorithms import effort
 from gpukmeans.backends.cuda import discovery
 from gpukmeans.backends.cuda.transfer import upload
-from tests.execution.test_streaming import in_chunks
 from tests.support.checks import assert_same_fit, blobs
+from tests.support.fixtures import in_chunks
 
 pytestmark = [pytest.mark.gpu, pytest.mark.short]
 D = 17  # most tests share it, since kernels are compiled for each width

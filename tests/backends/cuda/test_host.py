@@ -18,9 +18,9 @@ from gpukmeans.backends.cuda import assigner as assigning
 from gpukmeans.backends.cuda import discovery
 from gpukmeans.backends.cuda.transfer import upload
 from gpukmeans.numerics.limbs import empty_sums
-from tests.contract.test_screens import make_data
 from tests.support import oracle
 from tests.support.checks import assert_same_fit, blobs, run_python
+from tests.support.data import make_data
 from tests.support.emulator import memory, streams
 
 X = blobs(150, 17)

@@ -1,4 +1,4 @@
-"""`python -m tests.support.emulator [--capability 90] MODULE [ARGUMENTS]` runs a module on two cards."""
+"""`python -m tests.support.emulator MODULE [ARGUMENTS]` runs a module on two emulated cards."""
 
 import argparse
 import runpy

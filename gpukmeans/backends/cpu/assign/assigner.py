@@ -14,11 +14,12 @@ from gpukmeans.backends.cpu.assign.screen import Outcome, Screen
 from gpukmeans.backends.cpu.jit.scheduling import share
 from gpukmeans.backends.cpu.jit.target import BYTE_DOT
 from gpukmeans.backends.cpu.ops.distance import pad
-from gpukmeans.backends.protocol import Footprint, HostArray, Rows
+from gpukmeans.backends.protocol import Footprint, Rows
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.frame import FAR, Frame, frame_of, sample_indices
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import HostArray
 
 MAX_NARROW_WORK = 2600  # k (d + 5)
 MIN_BYTE_FEATURES = 40

@@ -12,8 +12,8 @@ from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.ops import terms
 from gpukmeans.backends.cpu.ops.distance import distance
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.frame import CLAMP, FAR, SLACK, Frame
+from gpukmeans.numerics.types import HostArray
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)

@@ -21,8 +21,8 @@ from gpukmeans.backends.cpu.read.reader import (
     read,
     reader_of,
 )
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.frame import Frame
+from gpukmeans.numerics.types import HostArray
 
 STATE = MAX_BATCH_ROWS * WIDTH
 

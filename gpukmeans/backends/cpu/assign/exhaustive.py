@@ -6,8 +6,8 @@ from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import kernel
 from gpukmeans.backends.cpu.ops.distance import distance
 from gpukmeans.backends.cpu.read.reader import MAX_BATCH_ROWS, Reader, read_range, reader_of
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import HostArray
 
 MAX_WORK = 10**6  # rows · centers · (columns + 32)
 ENCODING_ROWS = 8  # encoding the centers takes as long as trying them on so many rows

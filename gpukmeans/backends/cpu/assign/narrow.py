@@ -29,9 +29,9 @@ from gpukmeans.backends.cpu.jit.target import LANES, STRIP
 from gpukmeans.backends.cpu.ops.distance import two_nearest
 from gpukmeans.backends.cpu.read.reader import CACHE_LINE, Reader, read, reader_of
 from gpukmeans.backends.cpu.read.transposing import copier_of, read_strip, suits_float32
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import round_up
 from gpukmeans.numerics.frame import FAR, Frame
+from gpukmeans.numerics.types import HostArray
 
 MAX_FEATURES = 64
 BLOCK = 4096

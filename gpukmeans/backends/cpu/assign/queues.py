@@ -5,7 +5,7 @@ import numpy as np
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import inline
 from gpukmeans.backends.cpu.read.reader import CACHE_LINE, LANE_NUMBERS
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 STEP = 8  # a list needs room for so many entries beyond its last
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")

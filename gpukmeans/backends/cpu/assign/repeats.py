@@ -8,8 +8,9 @@ from gpukmeans.backends.cpu.assign.assigner import CpuAssigner
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import kernel
 from gpukmeans.backends.cpu.read.reader import Reader, read_range, reader_of
-from gpukmeans.backends.protocol import Assigner, Footprint, HostArray, Rows
+from gpukmeans.backends.protocol import Assigner, Footprint, Rows
 from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
 
 MAX_FEATURES = 4

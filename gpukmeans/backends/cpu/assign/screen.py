@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Footprint, HostArray
+from gpukmeans.backends.protocol import Footprint
 from gpukmeans.numerics.chunks import round_up
+from gpukmeans.numerics.types import HostArray
 
 
 class Outcome(NamedTuple):

@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 
 from gpukmeans.backends.cpu.jit.codegen import I64, Typed, element_pointer
 from gpukmeans.backends.cpu.jit.compiling import inline
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import round_up
+from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
 from gpukmeans.runtime.futures import Result
 

@@ -7,7 +7,7 @@ from gpukmeans.backends.cpu.jit.compiling import kernel
 from gpukmeans.backends.cpu.ops import terms
 from gpukmeans.backends.cpu.read.loads import load_some
 from gpukmeans.backends.cpu.read.reader import Reader, read
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 RUN = 32
 

@@ -14,10 +14,11 @@ from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.ops.distance import distance, eight_distances, pad, transpose
 from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, read, reader_of
-from gpukmeans.backends.protocol import HostArray, Rows
+from gpukmeans.backends.protocol import Rows
 from gpukmeans.numerics.chunks import ceil_div
 from gpukmeans.numerics.fixed_point import MIN_TOTAL, issue, scale_for
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import HostArray
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
@@ -46,8 +47,8 @@ class CpuD2Sampler:
         self.takers = np.empty(n_rows, np.int32)  # bit i mod 32 is set if candidate i is closer
         self.block_tickets = np.zeros(ceil_div(n_rows, BLOCK), np.int64)
         self.n_tickets = 0
-        self.share = 0.5 ** (self.metric.p or 2) * SAFE_SHARE
-        self.error = COSINE_ERROR * n_features if self.metric.is_cosine else UNDERFLOW
+        self.share = 0.5**self.metric.p * SAFE_SHARE
+        self.error = COSINE_ERROR * n_features if self.metric.is_angular else UNDERFLOW
 
     def draw(self, uniforms: HostArray) -> HostArray:
         if self.n_tickets < MIN_TOTAL:

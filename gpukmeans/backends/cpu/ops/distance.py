@@ -12,9 +12,10 @@ from gpukmeans.backends.cpu.jit.compiling import by_metric, inline, kernel
 from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.ops import terms
 from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, aligned_empty, read_range
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.arithmetic import SHORTEST
 from gpukmeans.numerics.chunks import ceil_div, round_up
-from gpukmeans.numerics.metrics import SHORTEST, Metric
+from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import HostArray
 
 SQUARE = WIDTH * WIDTH
 
@@ -34,7 +35,7 @@ def transpose(metric: Metric, centers: HostArray) -> HostArray:
     padded = pad(centers)
     shape = ceil_div(len(padded), WIDTH), padded.shape[1] + 1, WIDTH
     transposed = aligned_empty(shape, np.float64)
-    _transpose(padded, metric.is_cosine, transposed)
+    _transpose(padded, metric.is_angular, transposed)
     return transposed
 
 

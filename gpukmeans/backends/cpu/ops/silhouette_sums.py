@@ -1,7 +1,8 @@
 """The sums behind a silhouette."""
 
 from gpukmeans.backends.cpu.jit.compiling import kernel
-from gpukmeans.backends.protocol import HostArray, SilhouetteSums
+from gpukmeans.backends.protocol import SilhouetteSums
+from gpukmeans.numerics.types import HostArray
 
 
 @kernel

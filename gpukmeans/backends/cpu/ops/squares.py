@@ -11,8 +11,8 @@ from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.jit.target import LANES
 from gpukmeans.backends.cpu.ops import terms
 from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, read_range
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
+from gpukmeans.numerics.types import HostArray
 
 MIN_FEATURES = 96
 CACHED_VALUES = 1 << 16  # of the centers that all rows meet before the next ones

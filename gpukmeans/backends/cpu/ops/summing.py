@@ -9,7 +9,6 @@ from gpukmeans.backends.cpu.jit.scheduling import next_turn
 from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.ops.distance import divisor
 from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, read, read_range
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.limbs import (
     DIGIT_MASK,
     FRACTION_BITS,
@@ -18,6 +17,7 @@ from gpukmeans.numerics.limbs import (
     MAGNITUDE_BITS,
     UNIT_EXPONENT,
 )
+from gpukmeans.numerics.types import HostArray
 
 INFINITY_BITS = 0x7FF << 52
 SCAN_ROWS, SCAN_LANES = 4096, 32

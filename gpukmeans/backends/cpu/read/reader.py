@@ -18,8 +18,8 @@ from numba import types
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import callback, inline
 from gpukmeans.backends.cpu.read.loads import call, load_some, load_strided, storage_of, widen
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import round_up
+from gpukmeans.numerics.types import HostArray
 
 WIDTH = 8  # float64 lanes in a vector, which are also the lanes of the canonical distance
 LANE_NUMBERS = np.arange(WIDTH)

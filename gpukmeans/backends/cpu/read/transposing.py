@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from gpukmeans.backends.cpu.jit import simd
-from gpukmeans.backends.cpu.jit.compiling import callback, inline
+from gpukmeans.backends.cpu.jit.compiling import by_metric, callback, inline
 from gpukmeans.backends.cpu.jit.target import LANES
 from gpukmeans.backends.cpu.read.loads import (
     call,
@@ -22,11 +22,14 @@ from gpukmeans.backends.cpu.read.loads import (
     widen,
 )
 from gpukmeans.backends.cpu.read.reader import CACHE_LINE, WIDTH, Reader
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.arithmetic import SHORTEST
 from gpukmeans.numerics.frame import CLAMP, Frame
-from gpukmeans.numerics.metrics import SHORTEST
+from gpukmeans.numerics.types import HostArray
 
 BLOCK_VALUES = WIDTH * LANES
+
+
+_is_angular = by_metric(lambda _: np.int64(0), Cosine=lambda _: np.int64(1))
 
 
 @inline
@@ -38,16 +41,18 @@ def read_strip(
     LANES more must follow, which are only prefetched.
     """
     layout = reader.address, reader.row_stride, reader.column_stride, reader.n_features
-    scale, is_cosine = np.float64(frame.scale).view(np.int64), np.int64(frame.metric.p == 0)
+    scale, is_angular = np.float64(frame.scale).view(np.int64), _is_angular(frame.metric)
     offset, out = simd.address(frame.offset, 0), simd.address(strip, 0)
-    call(copier, layout + (ids, np.int64(count), offset, scale, is_cosine, out))  # noqa: RUF005
+    call(copier, layout + (ids, np.int64(count), offset, scale, is_angular, out))  # noqa: RUF005
 
 
 def suits_float32(frame: Frame) -> bool:
     """Whether float32 arithmetic frames float32 rows as well as float64 does."""
     offset = frame.offset
     is_moderate = 2.0**-80 < frame.scale < 2.0**80 and np.abs(offset).max() < 2.0**100
-    return bool(is_moderate and not frame.metric.is_cosine and (offset == np.float32(offset)).all())
+    return bool(
+        is_moderate and not frame.metric.is_angular and (offset == np.float32(offset)).all()
+    )
 
 
 def copier_of(matrix: HostArray, frame_suits_float32: bool) -> int:
@@ -70,7 +75,7 @@ def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
         count: int,
         offset: Any,
         scale_bits: int,
-        is_cosine: int,
+        is_angular: int,
         strip: Any,
     ) -> None:
         rows, block = simd.scratch(np.int64, LANES), simd.scratch(stored, BLOCK_VALUES)
@@ -82,7 +87,7 @@ def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
             numbers = simd.convert(simd.load(ids, first + LANES, LANES), np.int64)
             simd.store(following, 0, numbers * row_stride + address)
             factors = simd.splat(1.0, LANES)
-            for is_measuring in range(is_cosine, -1, -1):
+            for is_measuring in range(is_angular, -1, -1):
                 squares = simd.splat(0.0, LANES)
                 for j in range(0, n_features, WIDTH):
                     end, base = min(j + WIDTH, n_features), j

@@ -12,8 +12,8 @@ import cupy
 import numpy as np
 
 from gpukmeans.backends.cuda.transfer.layout import is_dense
-from gpukmeans.backends.protocol import Array
 from gpukmeans.backends.sparse.matrix import SparseMatrix
+from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.errors import DeviceError, KernelError
 
 # Takes a backend, the user's rows if it needs them, and options. Yields (what, found, wanted).

@@ -16,12 +16,13 @@ from scipy import sparse
 from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.backends.cuda.checks import problems
 from gpukmeans.backends.cuda.transfer.layout import upload_like
-from gpukmeans.backends.protocol import Array, ClusterSums, HostArray, Rows, SilhouetteSums
+from gpukmeans.backends.protocol import ClusterSums, Rows, SilhouetteSums
 from gpukmeans.backends.sparse.choice import backend_for
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.numerics import frame, limbs
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.metrics import COSINE, EUCLIDEAN, Metric
+from gpukmeans.numerics.types import Array, HostArray
 
 Answers: TypeAlias = Iterator[tuple[str, Any, Any]]
 

@@ -6,11 +6,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, ClusterSums, HostArray, Rows
+from gpukmeans.backends.protocol import ClusterSums, Rows
 from gpukmeans.numerics import limbs
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import ceil_div
 from gpukmeans.numerics.metrics import Metric
+from gpukmeans.numerics.types import Array, HostArray
 
 MIN_ROWS, MAX_ROWS = 8, 300  # the most is more than any kernel takes in one program
 MAX_VALUES, MAX_PRODUCTS = 1 << 14, 1 << 21
@@ -73,7 +74,7 @@ def centers(rows: Rows, n_clusters: int) -> HostArray:
         places = [place for place in places if -n_clusters <= place < n_clusters]
         nudges = 2.0**-10 + 2.0**-40 * (row > 0) * np.arange(len(places), 0, -1)[:, None]
         found[places] = X[row] + (X[row + 1] - X[row]) * nudges
-    if rows.metric.is_cosine:
+    if rows.metric.is_angular:
         found[np.abs(found).max(axis=1) < 1e-100, 0] = 1.0
     return found
 

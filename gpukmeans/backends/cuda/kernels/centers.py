@@ -5,8 +5,11 @@ import triton.language as tl
 
 from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical, divisors, read
 from gpukmeans.backends.cuda.kernels.summing import DIGIT_MASK, LIMB_BITS, LOWEST_BIT, add_to
+from gpukmeans.backends.cuda.launcher import constant_for
 from gpukmeans.backends.cuda.transfer import status
+from gpukmeans.numerics.metrics import EUCLIDEAN
 
+SQUARES = tl.constexpr(constant_for(EUCLIDEAN))
 N_MOVED, N_EMPTY = tl.constexpr(status.N_MOVED), tl.constexpr(status.N_EMPTY)
 
 
@@ -101,7 +104,7 @@ def take_means(
             tl.store(cells, mean, mask=is_own)
 
     tl.debug_barrier()  # other threads read the means back, in the canonical lanes
-    shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D, 2)
+    shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D, SQUARES)
     add_to(status, tl.reshape(tl.where(exists, shifts, 0.0), (ROWS,)))
     n_empty = tl.sum((exists & (weight == 0)).to(tl.int64))
     tl.atomic_add(status + N_EMPTY, n_empty, mask=n_empty > 0, sem="relaxed")

@@ -35,14 +35,14 @@ def _try_all(
     centers: tl.tensor,
     n_clusters: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> tl.tensor:
     best = tl.full((rows.shape[0], CENTERS), INFINITY, tl.float64)
     label = tl.full((rows.shape[0], CENTERS), NO_CENTER, tl.int32)
     for first in range(0, n_clusters, CENTERS):
         ids = tl.minimum(first + tl.arange(0, CENTERS)[None, :], n_clusters - 1)
-        found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
+        found = canonical(X, row_stride, column_stride, rows, centers, ids, D, METRIC)
         best, label = _keep_nearer(best, label, found, ids)
     return _winner(best, label)
 
@@ -67,7 +67,7 @@ def decide_candidates(
     labels: tl.tensor,  # OUT
     counters: tl.tensor,  # INOUT
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     CENTERS: tl.constexpr,
     CLASSES: tl.constexpr,
     TILES: tl.constexpr,
@@ -92,7 +92,7 @@ def decide_candidates(
                     tiles = tl.minimum(first + tl.arange(0, TILES)[None, :], last)
                     ids = tiles * CENTERS + member * CLASSES + class_index
                     ids = tl.minimum(ids, n_clusters - 1)
-                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
+                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D, METRIC)
                     best, label = _keep_nearer(best, label, found, ids)
                     n_steps += 1
         tl.store(labels + rows, _winner(best, label))
@@ -112,7 +112,7 @@ def decide_among_all(
     labels: tl.tensor,  # OUT
     counters: tl.tensor,  # INOUT
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -121,7 +121,9 @@ def decide_among_all(
     for tile in range(tl.program_id(0), tl.cdiv(n_open, ROWS), tl.num_programs(0)):
         places = tile * ROWS + tl.arange(0, ROWS)
         rows = tl.load(open_rows + tl.minimum(places, n_open - 1))
-        label = _try_all(X, row_stride, column_stride, rows, centers, n_clusters, D, P, CENTERS)
+        label = _try_all(
+            X, row_stride, column_stride, rows, centers, n_clusters, D, METRIC, CENTERS
+        )
         tl.store(labels + rows, label, mask=places < n_open)
     _end_assignment(counts, counters)
 
@@ -137,7 +139,7 @@ def decide_in_stack(
     problems: tl.tensor,
     labels: tl.tensor,  # OUT: see `stack.py`
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -147,5 +149,5 @@ def decide_in_stack(
     places = tl.program_id(0) % n_tiles * ROWS + tl.arange(0, ROWS)
     rows, first = problem * n_rows + tl.minimum(places, n_rows - 1), problem * n_clusters
     own = centers + first.to(tl.int64) * D
-    label = _try_all(X, row_stride, column_stride, rows, own, n_clusters, D, P, CENTERS)
+    label = _try_all(X, row_stride, column_stride, rows, own, n_clusters, D, METRIC, CENTERS)
     tl.store(labels + rows, first + label, mask=places < n_rows)

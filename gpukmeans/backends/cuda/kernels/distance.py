@@ -1,19 +1,18 @@
 """Reading the caller's matrix in place, and the canonical distance.
 
 A matrix is three arguments: a pointer of its own dtype, and two strides in elements. Centers are
-dense float64 [k, D]. Row numbers are widened to 64 bits before they meet a stride. The constant P
-is the `p` of a metric in `metrics.py`.
+dense float64 [k, D]. Row numbers are widened to 64 bits before they meet a stride. METRIC is a
+constant with a metric's `p` and `is_angular`.
 """
 
 import triton
 import triton.language as tl
 
-from gpukmeans.numerics import metrics, powers
+from gpukmeans.numerics import arithmetic, powers
 
 LANES = tl.constexpr(8)
 INFINITY = tl.constexpr(float("inf"))
-COSINE = tl.constexpr(metrics.COSINE.p)
-SHORTEST = tl.constexpr(metrics.SHORTEST)
+SHORTEST = tl.constexpr(arithmetic.SHORTEST)
 SMALLEST_NORMAL = tl.constexpr(powers.SMALLEST_NORMAL)
 
 _fractional_power = triton.jit(powers.fractional_power)
@@ -109,7 +108,7 @@ def canonical(
     centers: tl.tensor,
     ids: tl.tensor,  # [A, B] or [1, B]
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> tl.tensor:
     """Return the [A, B] canonical distances. Kernels are compiled with fusion off."""
     lanes = tl.zeros((rows.shape[0], ids.shape[1], LANES), tl.float64)
@@ -117,16 +116,16 @@ def canonical(
         columns = start + tl.arange(0, LANES)[None, None, :]
         values = read(X, row_stride, column_stride, rows[:, None, None], columns, D)
         others = read(centers, D, 1, ids[:, :, None], columns, D)
-        if P == COSINE:
+        if METRIC.is_angular:
             lanes += values * others
-        elif P == 2:
+        elif METRIC.p == 2:
             lanes += (values - others) * (values - others)
-        elif P == INFINITY:
+        elif METRIC.p == INFINITY:
             lanes = tl.maximum(lanes, tl.abs(values - others))
         else:
-            lanes += power(tl.abs(values - others), P)
-    found = tl.max(lanes, axis=2) if P == INFINITY else fold(lanes)
-    if P == COSINE:
+            lanes += power(tl.abs(values - others), METRIC.p)
+    found = tl.max(lanes, axis=2) if METRIC.p == INFINITY else fold(lanes)
+    if METRIC.is_angular:
         lengths = divisors(X, row_stride, column_stride, rows[:, None], D)
         found = 1.0 - found / (lengths * divisors(centers, D, 1, ids, D))
         found = tl.minimum(tl.maximum(found, 0.0), 2.0)
@@ -143,13 +142,13 @@ def label_distances(
     labels: tl.tensor,
     out: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.minimum(places, n_rows - 1)
     ids = tl.load(labels + rows)[:, None]
-    distances = canonical(X, row_stride, column_stride, rows, centers, ids, D, P)
+    distances = canonical(X, row_stride, column_stride, rows, centers, ids, D, METRIC)
     tl.store(out + rows[:, None], distances, mask=(places < n_rows)[:, None])
 
 
@@ -164,7 +163,7 @@ def distance_matrix(
     out: tl.tensor,
     ROOTS: tl.constexpr,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -173,10 +172,10 @@ def distance_matrix(
     ids = tl.program_id(0) % n_tiles * CENTERS + tl.arange(0, CENTERS)[None, :]
     distances = canonical(
         X, row_stride, column_stride, tl.minimum(rows, n_rows - 1),
-        centers, tl.minimum(ids, n_clusters - 1), D, P,
+        centers, tl.minimum(ids, n_clusters - 1), D, METRIC,
     )  # fmt: skip
     if ROOTS:
-        distances = root(distances, P)
+        distances = root(distances, METRIC.p)
     cells = out + rows[:, None].to(tl.int64) * n_clusters + ids
     exists = (rows[:, None] < n_rows) & (ids < n_clusters)
     tl.store(cells, distances.to(out.dtype.element_ty), mask=exists)

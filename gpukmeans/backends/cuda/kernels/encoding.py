@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 
 from gpukmeans.backends.cuda.kernels.distance import (
-    COSINE,
     INFINITY,
     canonical,
     divisors,
@@ -48,10 +47,10 @@ def factors_of(
     column_stride: tl.tensor,
     rows: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> tl.tensor:
     """Return what turns rows [A, 1] into the points that a screen sees."""
-    if P == COSINE:
+    if METRIC.is_angular:
         factors = 1 / divisors(X, row_stride, column_stride, rows, D)
     else:
         factors = tl.full(rows.shape, 1, tl.float64)
@@ -69,7 +68,7 @@ def _encode(
     measures: tl.tensor,
     stride: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -77,7 +76,7 @@ def _encode(
     """Encode ROWS places. Those past the last row get an infinite norm, and so never win."""
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.minimum(places, n_rows - 1)[:, None]
-    factors = factors_of(X, row_stride, column_stride, rows, D, P)
+    factors = factors_of(X, row_stride, column_stride, rows, D, METRIC)
     step = tl.full((ROWS,), 1, tl.float64)
     if copy.dtype.element_ty == tl.int8:
         extent = tl.zeros((ROWS, COLUMNS), tl.float64)
@@ -102,7 +101,7 @@ def _encode(
             if copy.dtype.element_ty == tl.float16:  # nothing then rests on subnormal inputs
                 codes = tl.where(tl.abs(codes) < SMALLEST_HALF, 0.0, codes).to(tl.float16)
             residuals = values - codes.to(tl.float64)
-        if P == 2 or P == COSINE:
+        if METRIC.p == 2:
             tl.store(copy + places[:, None].to(tl.int64) * PADDED + columns, codes)
         else:
             tl.store(copy + columns * stride + places[:, None], codes)
@@ -133,14 +132,14 @@ def encode_rows(
     measures: tl.tensor,  # OUT
     stride: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     _encode(
         X, row_stride, column_stride, n_rows, terms, copy, measures, stride,
-        D, P, PADDED, ROWS, COLUMNS,
+        D, METRIC, PADDED, ROWS, COLUMNS,
     )  # fmt: skip
 
 
@@ -156,18 +155,20 @@ def encode_centers(
     drifts: tl.tensor,  # OUT: how far each center has moved, at most
     counts: tl.tensor,  # INOUT
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """Begin an assignment. FASTEST must be zero, as the last assignment left it."""
-    _encode(centers, D, 1, n_clusters, terms, copy, measures, stride, D, P, PADDED, ROWS, COLUMNS)
+    _encode(
+        centers, D, 1, n_clusters, terms, copy, measures, stride, D, METRIC, PADDED, ROWS, COLUMNS
+    )
 
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     ids = tl.minimum(places, n_clusters - 1)
-    moved = tl.reshape(canonical(centers, D, 1, ids, previous, ids[:, None], D, P), (ROWS,))
-    gap = tl.sqrt(2 * moved) if P == COSINE else root(moved, P)
+    moved = tl.reshape(canonical(centers, D, 1, ids, previous, ids[:, None], D, METRIC), (ROWS,))
+    gap = tl.sqrt(2 * moved) if METRIC.is_angular else root(moved, METRIC.p)
     drift = (gap * tl.load(terms + SCALE) + tl.load(terms + FLOOR)) * UP
     drift = tl.minimum(drift, 2.0**100).to(tl.float32)
     tl.store(drifts + places, drift)

@@ -204,7 +204,7 @@ def screen_direct(
     slack: tl.tensor,  # OUT
     open_rows: tl.tensor,  # OUT
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
@@ -214,7 +214,9 @@ def screen_direct(
         return
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows = tl.load(active + tl.minimum(places, n_active - 1))
-    factors = tl.reshape(factors_of(X, row_stride, column_stride, rows[:, None], D, P), (ROWS,))
+    factors = tl.reshape(
+        factors_of(X, row_stride, column_stride, rows[:, None], D, METRIC), (ROWS,)
+    )
     values = ()  # type: tuple[tl.tensor, ...]
     norm = tl.zeros((ROWS,), tl.float32)
     for j in tl.static_range(D):
@@ -256,7 +258,7 @@ def screen_powers(
     slack: tl.tensor,  # OUT
     open_rows: tl.tensor,  # OUT
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
@@ -275,7 +277,7 @@ def screen_powers(
             values = tl.load(row_values)
             sums = ()  # type: tuple[tl.tensor, ...]
             for c in tl.static_range(CENTERS):
-                term = power(tl.abs(values - tl.load(center_values + c)), P)
+                term = power(tl.abs(values - tl.load(center_values + c)), METRIC.p)
                 sums = sums + (scores[c] + term,)  # noqa: RUF005 - Triton has no unpacking
             scores = sums
             row_values += row_stride
@@ -287,13 +289,13 @@ def screen_powers(
             best = tl.minimum(best, score)
 
     # The powers may have left float32's range, at either end.
-    near = root(best.to(tl.float64) + D * 2.0**-120, P).to(tl.float32)
-    far = root(tl.minimum(second, 2.0**120).to(tl.float64), P).to(tl.float32)
+    near = root(best.to(tl.float64) + D * 2.0**-120, METRIC.p).to(tl.float32)
+    far = root(tl.minimum(second, 2.0**120).to(tl.float64), METRIC.p).to(tl.float32)
     near = tl.where(best < INFINITY, near, INFINITY)
     measures = row_measures + rows
     norm = tl.load(measures + NORM * row_stride) + tl.load(measures + WIDTH * row_stride)
     error = _rounding_error(tl.sqrt(D * norm), terms)  # no p-norm exceeds that length
-    share = 2 * (D + 8) * UNIT_ROUNDOFF + (POWER_ERROR if P % 0.5 != 0 else 0)
+    share = 2 * (D + 8) * UNIT_ROUNDOFF + (POWER_ERROR if METRIC.p % 0.5 != 0 else 0)
     left = _slack(near * (1 + share), far * (1 - share), error)
     _record(rows, places < n_active, label, left, counts, labels, slack, open_rows)
 

@@ -128,13 +128,13 @@ def add_costs(
     n_copies: tl.tensor,
     n_clusters: tl.tensor,
     D: tl.constexpr,
-    P: tl.constexpr,
+    METRIC: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     rows, exists = tl.minimum(places, n_rows - 1), places < n_rows
     ids = tl.load(labels + rows)
-    distances = canonical(X, row_stride, column_stride, rows, centers, ids[:, None], D, P)
+    distances = canonical(X, row_stride, column_stride, rows, centers, ids[:, None], D, METRIC)
     shares = tl.load(weights + rows * weight_stride, mask=exists, other=0)
     add_to(total, tl.reshape(distances, (ROWS,)) * shares)
     _count(total + ALL_LIMBS, n_copies, n_clusters, ids, exists.to(tl.int64))

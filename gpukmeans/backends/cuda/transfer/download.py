@@ -7,7 +7,7 @@ import cupy
 import cupyx
 from cupy.cuda import runtime
 
-from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.numerics.types import Array, HostArray
 
 MAX_PINNED_BYTES = 1 << 22
 

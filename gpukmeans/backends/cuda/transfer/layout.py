@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 
-from gpukmeans.backends.protocol import Array, HostArray
+from gpukmeans.numerics.types import Array, HostArray
 
 ALIGNMENT = 16
 

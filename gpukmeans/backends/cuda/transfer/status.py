@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Array
 from gpukmeans.numerics.limbs import ALL_LIMBS, LIMB_BITS, LOWEST_BIT
+from gpukmeans.numerics.types import Array
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.transfer.download import Download

@@ -6,8 +6,8 @@ import cupy
 import cupyx
 import numpy as np
 
-from gpukmeans.backends.protocol import Array, HostArray
 from gpukmeans.numerics.chunks import ceil_div, row_chunks
+from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime import threads
 
 BUFFER_BYTES = 1 << 25

@@ -22,8 +22,8 @@ from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.jit.target import CELL, LANES, TILE_CENTERS
 from gpukmeans.backends.cpu.ops.distance import distance
 from gpukmeans.backends.cpu.read.reader import Reader, read
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.frame import FAR, Frame
+from gpukmeans.numerics.types import HostArray
 
 SQUARE = LANES * LANES
 ALL_LANES = (1 << CELL) - 1

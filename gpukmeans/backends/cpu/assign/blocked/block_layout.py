@@ -7,8 +7,8 @@ import numpy as np
 from gpukmeans.backends.cpu.assign.blocked.encoding import Format
 from gpukmeans.backends.cpu.jit.target import CELL
 from gpukmeans.backends.cpu.read.reader import aligned_empty
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import round_up
+from gpukmeans.numerics.types import HostArray
 
 BLOCK = 1024  # centers whose scores are held at once
 MAX_PREFETCHED_LINES = 4096

@@ -16,9 +16,10 @@ from gpukmeans.backends.cpu.assign.screen import Outcome
 from gpukmeans.backends.cpu.jit.target import CELL, LANES
 from gpukmeans.backends.cpu.read.reader import aligned_empty, reader_of
 from gpukmeans.backends.cpu.read.transposing import copier_of, suits_float32
-from gpukmeans.backends.protocol import Footprint, HostArray
+from gpukmeans.backends.protocol import Footprint
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.frame import Frame
+from gpukmeans.numerics.types import HostArray
 
 MAX_GROUPS = 1536  # their slack then takes 96 bytes a row
 NEIGHBORS = 32  # centers are ordered down to runs of about so many

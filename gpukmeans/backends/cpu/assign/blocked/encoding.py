@@ -16,9 +16,9 @@ from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.jit.target import BYTE_DOT, CELL
 from gpukmeans.backends.cpu.read.reader import Reader, aligned_empty, reader_of
 from gpukmeans.backends.cpu.read.transposing import copier_of, read_strip
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import round_up
 from gpukmeans.numerics.frame import UNIT_ROUNDOFF, Frame, gamma_of
+from gpukmeans.numerics.types import HostArray
 
 LEVELS = BYTE_DOT.levels if BYTE_DOT else 1
 ROW_OFFSET = BYTE_DOT.row_offset if BYTE_DOT else 0

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpukmeans.backends.protocol import HostArray
 from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.types import HostArray
 
 POWER_STEPS = 2
 

@@ -39,7 +39,7 @@ from gpukmeans.backends.cpu.jit.codegen import (
 from gpukmeans.backends.cpu.jit.compiling import inline
 from gpukmeans.backends.cpu.jit.simd import Vec, VectorType
 from gpukmeans.backends.cpu.jit.target import BYTE_DOT, CELL, LANES, TILE_CENTERS
-from gpukmeans.backends.protocol import HostArray
+from gpukmeans.numerics.types import HostArray
 
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
