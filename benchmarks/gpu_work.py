@@ -82,7 +82,7 @@ def main() -> int:
     small, X = clustered(4096), clustered(n_rows)
     given = {"init": X[:N_CLUSTERS].get(), "tol": 0}
     with mock.patch(
-        "gpukmeans.algorithms.effort.sample_size", lambda data: 1024 * (data.n_rows > 2048)
+        "gpukmeans.algorithms.effort.sample_size", lambda data, k: 1024 * (data.n_rows > 2048)
     ):
         counted(small)  # each kernel is checked before its first use
     counted(small, max_iter=2, **given)

@@ -17,7 +17,7 @@ from benchmarks.families import FAMILIES, HELD_OUT, Family
 from benchmarks.report import print_header, print_row
 from gpukmeans import KMeans
 from gpukmeans.algorithms import effort
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.execution.dataset import Dataset
 
@@ -27,8 +27,8 @@ PATHS = ("small", "batched", "sampled")
 
 def path_of(X: Any, n_clusters: int) -> str:
     matrix = X if isinstance(X, np.ndarray) else SparseMatrix(X)
-    data = Dataset.whole(ArrayBackend(), matrix, None, n_clusters)
-    return PATHS[2 if effort.sample_size(data) else effort.is_large(data)]
+    data = Dataset.whole(ArrayBackend(), matrix, None)
+    return PATHS[2 if effort.sample_size(data, n_clusters) else effort.is_large(data, n_clusters)]
 
 
 def shapes(family: Family, path: str) -> Iterator[tuple[int, int]]:

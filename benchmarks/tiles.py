@@ -9,7 +9,8 @@ import time
 import numpy as np
 
 from gpukmeans import DeviceError
-from gpukmeans.backends.cuda import discovery, tiles
+from gpukmeans.backends.cuda import tiles
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.cuda.tiles import BYTES, HALF, Tile
 
 # The columns on which each line is timed; the first screen name is the one in `tiles.py`.
@@ -45,7 +46,7 @@ def time_screen(screen: str, n_rows: int, n_features: int, n_clusters: int) -> f
     """Return the seconds for scoring every row once, or infinity if the tile does not fit."""
     from gpukmeans.backends.cuda.assigner import ScreenedRows
 
-    backend = discovery.open_backend(None)
+    backend = open_backend(None)
     X = backend.put(np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32))
     centers = X[:n_clusters].astype(np.float64)
     try:
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("--clusters", type=int, default=8192)
     parser.add_argument("--rounds", type=int, default=2, help="steps away from the present tile")
     options = parser.parse_args()
-    kind = tiles.kind_of(discovery.open_backend(None).card)
+    kind = tiles.kind_of(open_backend(None).card)
 
     for (name, screen, rows_stay), widths in LINES.items():
         key, seconds = (screen, rows_stay, kind), {}

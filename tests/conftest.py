@@ -13,8 +13,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.cuda.loading import open_backend
 from tests.support import emulator
 
 pytest_plugins = ["tests.support.fixtures"]
@@ -39,6 +40,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a card, emulated or real")
     config.addinivalue_line("markers", "real_gpu: runs only with --gpu")
     config.addinivalue_line("markers", "short: in the short suite for the older cards")
+    # The product starts on plain NumPy and goes over to the kernels when its jobs add up. A test
+    # must not depend on those before it, so it gets the kernels unless it chooses an `engine`.
+    selection.PLAIN_SECONDS = 0
     if not config.getoption("--gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if capability := config.getoption("--emulate"):
@@ -125,9 +129,10 @@ def _using(name, config, monkeypatch):
     def make_gpu_backend():
         from gpukmeans.backends.cuda.backend import TritonBackend
         from gpukmeans.backends.cuda.cupy_backend import CupyBackend
+        from tests.support.checks import held_to
 
-        card = discovery.open_backend(None).card
-        return CupyBackend(card) if family == "cublas" else TritonBackend(card, screen or None)
+        card = open_backend(None).card
+        return CupyBackend(card) if family == "cublas" else held_to(screen, TritonBackend(card))
 
     on_cpu = family in ("plain", "cpu")
     if on_cpu:

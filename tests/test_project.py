@@ -1,6 +1,7 @@
 """The project as it is handed over: packages, demo, documents, Docker and the GPU script."""
 
 import ast
+import graphlib
 import inspect
 import os
 import pkgutil
@@ -8,13 +9,15 @@ import re
 import shutil
 import subprocess
 import sys
+import traceback
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import gpukmeans
 from gpukmeans.cli.main import main
-from tests.support.checks import ROOT, run_python
+from tests.support.checks import ROOT, blobs, run_python
 
 FIT = """
 import gpukmeans, numpy as np, sys
@@ -113,13 +116,93 @@ def test_the_reference_matches_the_code():
                 assert parameters_of(function) in written, (name, method)
 
 
-def test_imports_point_one_way():
-    layers = ["backends", "data", "algorithms", "estimators", "plot", "cli"]
-    for rank, layer in enumerate(layers):
-        for path in (ROOT / "gpukmeans" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("gpukmeans."):
-                    assert layers.index(node.module.split(".")[1]) <= rank, (path, node.module)
+PACKAGE = ROOT / "gpukmeans"
+# From the top down. Packages on one line may use each other, as long as no modules form a cycle.
+LAYERS = [
+    "cli",
+    "plot",
+    "estimators functions persistence",
+    "tables",
+    "inputs",
+    "algorithms",
+    "execution",
+    "backends",
+    "numerics runtime",
+]
+
+
+def imports_by_module():
+    """Return what each module imports from the package: also within functions, or for typing."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    found = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found[name] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{name} has a relative import"
+                members = [f"{node.module}.{alias.name}" for alias in node.names]
+                found[name] |= {each if each in paths else node.module for each in members}
+    return {name: imported & set(paths) for name, imported in found.items()}
+
+
+def test_imports_point_down_the_layers():
+    ranks = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
+    assert set(ranks) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    ranks |= {"": ranks["estimators"], "api": ranks["estimators"], "__main__": 0}
+
+    def rank_of(module):
+        return ranks[f"{module}.".split(".")[1]]
+
+    for module, imported in imports_by_module().items():
+        assert [other for other in imported if rank_of(other) < rank_of(module)] == [], module
+
+
+def test_there_is_no_import_cycle():
+    graphlib.TopologicalSorter(imports_by_module()).prepare()
+
+
+def test_no_folder_has_more_than_twelve_modules():
+    counts = Counter(path.parent for path in PACKAGE.rglob("[!_]*.py"))
+    assert {folder.name: count for folder, count in counts.items() if count > 12} == {}
+
+
+def files_down_to(is_wanted, call):
+    """Return the package's files on the stack at each call whose frame is wanted."""
+    stacks = []
+
+    def note(frame, event, argument):
+        if event == "call" and is_wanted(frame):
+            files = {Path(each.f_code.co_filename) for each, _ in traceback.walk_stack(frame)}
+            stacks.append(sorted(path.name for path in files if PACKAGE in path.parents))
+
+    call()  # compiles, and checks the kernels
+    sys.setprofile(note)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return stacks
+
+
+@pytest.mark.parametrize("engine", ["cpu", "triton"], indirect=True)
+@pytest.mark.parametrize(
+    ("n_features", "metric"), [(3, "euclidean"), (17, "cosine"), (3, "manhattan")]
+)
+def test_fit_reaches_the_assignment_kernels_through_at_most_seven_files(engine, n_features, metric):
+    def calls_a_kernel(frame):
+        """On the CPU a screen's `assign` does, and on a GPU the launches within an `assign`."""
+        if engine.name == "cpu":
+            return frame.f_code.co_qualname.endswith("Screen.assign")
+        return (frame.f_code.co_qualname, frame.f_back.f_code.co_name) == ("Launch.run", "assign")
+
+    X = blobs(300, n_features)
+    model = gpukmeans.KMeans(5, init=X[:5], max_iter=2, metric=metric)
+    stacks = files_down_to(calls_a_kernel, lambda: model.fit(X))
+    assert stacks and len(longest := max(stacks, key=len)) <= 7, longest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="hadolint is installed on Linux only")

@@ -2,29 +2,31 @@
 
 import numpy as np
 
-from gpukmeans.algorithms.lloyd import Clustering, LloydState, advance, fill_empty_clusters
-from gpukmeans.execution.batch import Stack
+from gpukmeans.algorithms.lloyd import LloydState, advance, fill_empty_clusters
+from gpukmeans.execution.assignment import NearestCenter
+from gpukmeans.execution.batch import Batch, BatchAssignment, Problem
 from gpukmeans.numerics.types import HostArray
 
 
 def lloyd_together(
-    stack: Stack, starts: HostArray, *, max_iter: int, tol: float, relocate: bool
-) -> HostArray:
-    """Return the [b, k, d] centers, and leave them assigned. Each problem stops by itself."""
-    centers, problems = starts.copy(), stack.problems()
+    batch: Batch, starts: HostArray, *, max_iter: int, tol: float, relocate: bool
+) -> tuple[HostArray, BatchAssignment]:
+    """Return the [b, k, d] centers and their assignment. Each problem stops by itself."""
+    centers, backend = starts.copy(), batch.data.backend
     running = {index: LloydState(start) for index, start in enumerate(starts)}
     while running:
-        stack.assign(centers, np.array(list(running)))
-        for index, at in list(running.items()):
-            _, at = advance(problems[index], problems[index].update(), at, tol, relocate)
-            centers[index], running[index] = at.centers, at
-            if at.converged or at.n_iter == max_iter:
+        assignment = batch.assign(centers, np.array(list(running)))
+        for index, state in list(running.items()):
+            problem = Problem(assignment, index)
+            step = problem.best_centers()
+            _, state = advance(problem, Problem.best_centers, step, state, tol, relocate)
+            centers[index], running[index] = state.centers, state
+            if state.converged or state.n_iter == max_iter:
                 del running[index]
-    stack.assign(centers, np.arange(len(centers)))
-    if relocate and len(short := np.flatnonzero(~stack.sizes(only_weighted=True).all(axis=1))):
-        for index in short.tolist():
-            run = Clustering(stack.backend.put(centers[index]), problems[index].inertia(), 0, False)
-            run = fill_empty_clusters(stack.alone(index), run)
-            centers[index] = stack.backend.to_host(run.centers)
-        stack.assign(centers, short)
-    return centers
+    assignment = batch.assign(centers, np.arange(len(centers)))
+    if relocate and (is_short := assignment.by_problem(assignment.is_empty()).any(axis=1)).any():
+        for index in np.flatnonzero(is_short).tolist():
+            assign = NearestCenter(batch.alone(index))
+            centers[index] = fill_empty_clusters(assign, backend.put(centers[index])).host_centers
+        assignment = batch.assign(centers, np.flatnonzero(is_short))
+    return centers, assignment

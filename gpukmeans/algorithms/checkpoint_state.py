@@ -1,8 +1,8 @@
-"""The record of a search, from which a killed one resumes.
+"""A search that records its progress, so that a killed one can resume.
 
 Of the finished runs only the best is kept. The run under way is its seeding and then a fixed
 sequence of descents, each a call of Lloyd's algorithm. Run again, it takes the results of the
-finished descents from the journal, and goes on from the last position within the unfinished one.
+finished descents from the record, and goes on from the last state within the unfinished one.
 
 Each descent is stored with a hash of its input. A release whose search takes other steps notices
 that, and goes on from the best centers that were reached.
@@ -11,11 +11,16 @@ that, and goes on from the best centers that were reached.
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
+from numpy.random import RandomState
 
+from gpukmeans.algorithms.callbacks import Callback
 from gpukmeans.algorithms.lloyd import Clustering, LloydState
+from gpukmeans.algorithms.search import BY_INERTIA, BY_RESULT, Run, Search, seed_by_distance
+from gpukmeans.backends.protocol import Update
+from gpukmeans.execution.assignment import Assignment, NearestCenter
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.numerics.types import Array
 
@@ -38,113 +43,122 @@ class Progress:
     descents: tuple[Descent, ...] = ()
 
 
-class Diverged(Exception):
-    """The journal's descents are not those that this search makes."""
-
-
 @dataclass
 class CheckpointState:
-    """`save` is called after each step forward. Without it nothing is kept."""
+    """`save` is called after each step forward."""
 
-    save: Callable[[Progress], None] | None = None
+    save: Callable[[Progress], None]
     progress: Progress = field(default_factory=Progress)
-    _n_replayed: int = 0
-    _takes_any_input: bool = False
 
-    def begin(self, random_state: np.random.RandomState) -> None:
-        if self.progress.random_state is not None:
-            random_state.set_state(self.progress.random_state)
-        elif self.save:
-            self.progress = replace(self.progress, random_state=random_state.get_state())
+    def record(self, **changes: Any) -> None:
+        self.progress = replace(self.progress, **changes)
+        self.save(self.progress)
 
-    def of_sample(self) -> "CheckpointState":
-        """Return the journal for a fit within the seeding."""
-        save = (lambda progress: self._record(sample=progress)) if self.save else None
-        return CheckpointState(save, self.progress.sample or Progress())
+    def reach(self, at: Clustering | LloydState) -> None:
+        """Record how far the descent under way has come."""
+        *finished, last = self.progress.descents
+        self.record(descents=(*finished, replace(last, reached=at)))
 
-    def seed(
-        self, data: Dataset, choose: Callable[[], Array], random_state: np.random.RandomState
-    ) -> Array:
+    def seed(self, data: Dataset, choose: Callable[[], Array], rng: RandomState) -> Array:
         if self.progress.seeds is not None:
-            random_state.set_state(self.progress.random_state)
+            rng.set_state(self.progress.random_state)
             return data.backend.put(self.progress.seeds)
         centers = choose()
-        if self.save:
-            seeds = data.backend.to_host(centers)
-            self._record(seeds=seeds, sample=None, random_state=random_state.get_state())
+        self.record(seeds=data.backend.to_host(centers), sample=None, random_state=rng.get_state())
         return centers
 
-    def descend(
-        self,
-        data: Dataset,
-        centers: Array,
-        max_iter: int,
-        iterate: Callable[[LloydState], Clustering],
-    ) -> Clustering:
-        if not self.save:
-            return iterate(LloydState(centers))
-        input_hash, index = _hash_of(data, centers, max_iter), self._n_replayed
-        at: Clustering | LloydState = LloydState(centers)
-        if stored := self.progress.descents[index : index + 1]:
-            if stored[0].input_hash != input_hash and not self._takes_any_input:
-                raise Diverged
-            at = _moved(stored[0].reached, data.backend.put)
+    def of_sample(self) -> "CheckpointState":
+        """Return the state of a fit within the seeding."""
+        inner = self.progress.sample or Progress()
+        return CheckpointState(lambda progress: self.record(sample=progress), inner)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumableSearch(Search):
+    state: CheckpointState
+
+    def best_run(self, data: Dataset, rng: RandomState, callback: Callback) -> Run:
+        state, best = self.state, None
+        if state.progress.random_state is None:
+            state.progress = replace(state.progress, random_state=rng.get_state())
+        rng.set_state(state.progress.random_state)
+        if state.progress.best:
+            best = Run(self, data, callback)
+            best.result = _moved(state.progress.best, data.backend.put)
+        for n_finished in range(state.progress.n_finished + 1, self.n_runs + 1):
+            run = ResumableRun(self, data, callback).complete(rng)
+            best = min(best or run, run, key=BY_RESULT)
+            if run.is_stopped:
+                break
+            result = _moved(best.result, data.backend.to_host)
+            state.progress = Progress(n_finished, result, rng.get_state())
+            state.save(state.progress)
+        assert best is not None
+        return best
+
+
+class _Diverged(Exception):
+    """The recorded descents are not those that this search makes."""
+
+
+class ResumableRun(Run):
+    def __init__(self, search: ResumableSearch, data: Dataset, callback: Callback) -> None:
+        super().__init__(search, data, callback)
+        self.state, self._n_replayed, self._takes_any_input = search.state, 0, False
+
+    def complete(self, rng: RandomState) -> Run:
+        try:
+            return super().complete(rng)
+        except _Diverged:
+            self._keep_only_centers()
+            return self.complete(rng)
+
+    def seed(self, rng: RandomState) -> Array:
+        seed = self.search.seed
+        if seed is seed_by_distance:  # its fit of a sample can take long too
+            seed = partial(seed, new_search=partial(ResumableSearch, state=self.state.of_sample()))
+        choose = partial(seed, self.data, self.search.n_clusters, rng)
+        return self.state.seed(self.data, choose, rng)
+
+    def iterate(self, state: LloydState, max_iter: int, **options: Any) -> Clustering:
+        backend, descents, index = self.data.backend, self.state.progress.descents, self._n_replayed
+        input_hash = _hash_of(self.data, state.centers, max_iter)
+        at: Clustering | LloydState = state
+        if index < len(descents):
+            if descents[index].input_hash != input_hash and not self._takes_any_input:
+                raise _Diverged
+            at = _moved(descents[index].reached, backend.put)
         if isinstance(at, LloydState):
             self._takes_any_input = False
-            descents = *self.progress.descents[:index], Descent(input_hash, at)
-            self.progress = replace(self.progress, descents=descents)
-            at = iterate(at)
-            self.reach(_moved(at, data.backend.to_host))
+            descents = *descents[:index], Descent(input_hash, at)
+            self.state.progress = replace(self.state.progress, descents=descents)
+            at = super().iterate(at, max_iter, **options)
+            self.state.reach(_moved(at, backend.to_host))
         self._n_replayed += 1
         return at
 
-    def reach(self, at: Clustering | LloydState) -> None:
-        """The descent under way has come so far."""
-        if self.save:
-            *finished, last = self.progress.descents
-            self._record(descents=(*finished, replace(last, reached=at)))
+    def on_iteration(self, assignment: Assignment, step: Update, state: LloydState) -> None:
+        self.state.reach(state)
+        super().on_iteration(assignment, step, state)
 
-    def check_replayed(self) -> None:
-        """The run has made all its descents."""
-        if self._n_replayed < len(self.progress.descents):
-            raise Diverged
+    def end(self, result: Clustering) -> None:
+        if not self.is_stopped and self._n_replayed < len(self.state.progress.descents):
+            raise _Diverged
+        super().end(result)
 
-    def finish_run(
-        self, data: Dataset, best: Clustering, random_state: np.random.RandomState
-    ) -> None:
-        """`best` is that of all runs so far."""
-        if self.save:
-            best, self._n_replayed = _moved(best, data.backend.to_host), 0
-            self.progress = Progress(self.progress.n_finished + 1, best, random_state.get_state())
-            self.save(self.progress)
-
-    def best_finished(self, data: Dataset) -> Clustering | None:
-        best = self.progress.best
-        return None if best is None else _moved(best, data.backend.put)
-
-    def keep_only_centers(self, data: Dataset) -> None:
-        """Make the run's best centers the position of its first descent, whatever that asks for."""
-        reached = [descent.reached for descent in self.progress.descents]
+    def _keep_only_centers(self) -> None:
+        """Make the run's best centers the state of its first descent, whatever that asks for."""
+        reached = [descent.reached for descent in self.state.progress.descents]
         ended = [each for each in reached if isinstance(each, Clustering)]
-        positions = [each for each in reached if isinstance(each, LloydState)]
+        states = [each for each in reached if isinstance(each, LloydState)]
         if ended:
-            least = min(reversed(ended), key=lambda run: run.inertia)
-            positions.append(LloydState(least.centers, converged=least.converged))
-        n_iter = sum(each.n_iter for each in reached)  # they still count towards max_iter
-        data.restart()
-
-        def inertia_at(at: LloydState) -> Any:
-            data.assign(data.backend.put(at.centers))
-            return data.inertia()
-
-        start = replace(min(positions, key=inertia_at), n_iter=n_iter)
-        self.progress = replace(self.progress, descents=(Descent("", start),))
-        self._n_replayed, self._takes_any_input = 0, True
-
-    def _record(self, **changes: Any) -> None:
-        assert self.save
-        self.progress = replace(self.progress, **changes)
-        self.save(self.progress)
+            least = min(reversed(ended), key=BY_INERTIA)
+            states.append(LloydState(least.centers, converged=least.converged))
+        assign, put = NearestCenter(self.data), self.data.backend.put
+        start = min(states, key=lambda state: assign(put(state.centers)).inertia)
+        start = replace(start, n_iter=sum(each.n_iter for each in reached))  # they count still
+        self.state.progress = replace(self.state.progress, descents=(Descent("", start),))
+        self.assign, self._n_replayed, self._takes_any_input = NearestCenter(self.data), 0, True
 
 
 def _moved(state: Any, move: Callable[[Array], Array]) -> Any:

@@ -1,6 +1,6 @@
-"""Lloyd's algorithm with a running start.
+"""Lloyd's algorithm with momentum.
 
-Late iterations creep on in much the same direction. Carrying centers on along their last step
+Late iterations creep on in much the same direction. Extrapolating centers along their last step
 (Nesterov, 1983) covers that ground in about a third of the iterations.
 """
 
@@ -11,9 +11,9 @@ from gpukmeans.numerics.types import Array
 MOMENTUM = 0.875
 
 
-def extrapolated(data: Dataset, means: Array, at: LloydState) -> Array:
-    """Return the centers that follow `at`, whose clusters have these means."""
-    if at.last_means is None:
+def extrapolated(data: Dataset, means: Array, state: LloydState) -> Array:
+    """Return the centers that follow `state`, whose clusters have these means."""
+    if state.last_means is None:
         return means
-    share = min((at.n_iter + 1) / (at.n_iter + 3), MOMENTUM)
-    return data.extrapolate(means, at.last_means, share)
+    share = min((state.n_iter + 1) / (state.n_iter + 3), MOMENTUM)
+    return data.extrapolate(means, state.last_means, share)

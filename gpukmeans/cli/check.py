@@ -8,9 +8,10 @@ from importlib import metadata
 import numpy as np
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.backends.cpu.loading import kernel_backend
 from gpukmeans.backends.cuda import discovery, tiles
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.execution.dataset import Dataset
@@ -48,7 +49,7 @@ def check(require_gpu: bool) -> int:
         print(f"\nNo GPU: {error}")
         n_cards = 0
     for number in range(n_cards):
-        backend = discovery.open_backend(number)
+        backend = open_backend(number)
         card, driver = backend.card, discovery.import_cupy().cuda.runtime.driverGetVersion()
         print(
             f"\n{backend.device}: {card.name}, compute capability {card.capability / 10}, "
@@ -80,7 +81,7 @@ def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
     """Make a default fit on this very backend."""
     model = KMeans(n_clusters, random_state=0)
     with backend.active():
-        data = Dataset.whole(backend, X, None, n_clusters)
+        data = Dataset.whole(backend, X, None)
         model._fit_loaded(X, Loaded(data, None, np.inf, backend.device))
     return model.labels_.tolist(), model.cluster_centers_.tolist(), model.inertia_, model.n_iter_
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans.backends import selection
+from gpukmeans.backends.job import Job
 from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.cli.messages import counted
@@ -43,7 +44,7 @@ def check_options(options: Namespace) -> None:
         raise ValueError("-p needs --metric minkowski.")
     if not 1 <= options.p < math.inf:
         raise ValueError(f"-p must be a finite number from 1 up; got {options.p}.")
-    selection.select_backend(options.device, None, selection.Job(np.zeros((1, 1)), 1))
+    selection.select_backend(options.device, None, Job(np.zeros((1, 1)), 1))
     is_matrix = options.file.suffix.lower() == ".npy"
     if options.categorical and (is_matrix or options.metric == "cosine"):
         what = "A .npy matrix is" if is_matrix else "--metric cosine takes"

@@ -1,6 +1,5 @@
 """What the estimators that fit centers to numeric rows have in common."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -15,12 +14,12 @@ from sklearn.base import (
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukmeans.algorithms.checkpoint_state import CheckpointState
-from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
-from gpukmeans.backends.selection import Job, device_names
+from gpukmeans.algorithms.search import Seeder, seed_at_random, seed_by_distance
+from gpukmeans.backends.job import Job
+from gpukmeans.backends.selection import device_names
 from gpukmeans.estimators.query import LazyQuery, Query
-from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors
+from gpukmeans.inputs.datasets import Loaded
 from gpukmeans.inputs.initial_centers import given_centers
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source
@@ -28,7 +27,6 @@ from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.errors import DeviceError
 from gpukmeans.runtime.user_warnings import warn
 
-Seeder = Callable[[Dataset, np.random.RandomState], Array]
 SEEDERS: dict[str, Seeder] = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
@@ -140,13 +138,22 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         default = 1 if self.init == "k-means++" else self._random_restarts
         return default if self.n_init == "auto" else int(self.n_init)
 
-    def _seeder(self, limit: float, journal: CheckpointState | None = None) -> Seeder:
-        if not isinstance(self.init, str):
-            return partial(given_centers, self.init, limit)
-        seeder = SEEDERS[self.init]
-        return partial(seed_by_distance, journal=journal) if seeder is seed_by_distance else seeder
+    def _seeder(self, limit: float) -> Seeder:
+        init = self.init
+        return SEEDERS[init] if isinstance(init, str) else partial(given_centers, init, limit)
 
     def _warn_of_ignored_runs(self) -> None:
         if self._has_given_array and self.n_init not in ("auto", 1):
             message = f"init is an array, so there is one run instead of n_init={self.n_init}."
             warn(message, RuntimeWarning)
+
+
+def fitted_by(source: Loaded, centers: Array) -> dict[str, Any]:
+    """Return the attributes with which a model predicts by these centers."""
+    data = source.data
+    return {
+        "cluster_centers_": data.backend.to_host(centers).astype(data.center_dtype, "C"),
+        "n_features_in_": data.n_features,
+        "device_": source.device,
+        "_metric": data.metric,
+    }

@@ -1,7 +1,7 @@
 """The scikit-learn face of k-means."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -9,25 +9,20 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpukmeans.algorithms.callbacks import as_columns
-from gpukmeans.algorithms.checkpoint_state import CheckpointState
+from gpukmeans.algorithms.callbacks import Callback, as_columns
+from gpukmeans.algorithms.checkpoint_state import ResumableSearch
 from gpukmeans.algorithms.effort import affordable_trials, is_large
-from gpukmeans.algorithms.search import Search
-from gpukmeans.backends.selection import Job
-from gpukmeans.estimators.base import CenterModel
+from gpukmeans.algorithms.search import Result, Search
+from gpukmeans.backends.job import Job
+from gpukmeans.estimators.base import CenterModel, fitted_by
 from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.execution.assignment import Assignment
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.inputs import tensors
+from gpukmeans.inputs import tensors, validation
 from gpukmeans.inputs.datasets import Loaded, loaded
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.sparse import refuse_with_sparse
-from gpukmeans.inputs.validation import (
-    CLUSTERING_METRICS,
-    as_bytes,
-    as_matrix,
-    as_metric,
-    as_sparse_or_source,
-)
+from gpukmeans.inputs.validation import as_bytes, as_matrix, as_metric, as_sparse_or_source
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
@@ -63,7 +58,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         The power for "minkowski": any finite number from 1 up.
     refine : "auto" or bool, default="auto"
         After Lloyd's algorithm, move centers to where they help more, keeping only improvements.
-        "auto" does so unless `init` gives the centers, and guesses less on large data.
+        "auto" does so unless `init` gives the centers, and tries fewer swaps on large data.
     device : "auto", "cpu", "cuda", "cuda:N" or a list of GPUs, default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
@@ -104,7 +99,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         **CenterModel._parameter_constraints,
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
-        "metric": [StrOptions(set(CLUSTERING_METRICS))],
+        "metric": [StrOptions(set(validation.CLUSTERING_METRICS))],
         "p": [Interval(Real, 1, None, closed="left")],
         "refine": [StrOptions({"auto"}), "boolean"],
         "device": [str, list, tuple],
@@ -173,31 +168,18 @@ class KMeans(CallbackSupportMixin, CenterModel):
             matrix,
             int(self.n_clusters),
             n_passes=n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES),
-            metric=as_metric(self.metric, self.p, CLUSTERING_METRICS),
+            metric=as_metric(self.metric, self.p),
             max_memory=as_bytes(self.max_memory),
             whole_for="A callable init" if callable(self.init) else "",
         )
 
-    def _fit_loaded(self, X: Any, source: Loaded) -> None:
-        data = source.data
-
-        def fitted(centers: Array) -> dict[str, Any]:
-            return {
-                "cluster_centers_": data.to_host(centers).astype(data.center_dtype, "C"),
-                "n_features_in_": data.n_features,
-                "device_": source.device,
-                "_metric": data.metric,
-            }
-
-        random_state = check_random_state(self.random_state)
+    def _fit_loaded(self, X: Any, source: Loaded) -> Assignment:
+        fitted = partial(fitted_by, source)
         with watching(self, X, source.weights, fitted) as callback:
-            # The checkpoint's last write may fail, so it comes before the model changes.
-            with self._recording(source, random_state) as journal:
-                search = self._search(source, journal)
-                best, history = search.best_run(data, random_state, callback, journal)
-            sizes, attributes = data.sizes(), fitted(best.centers)
-            labels = None if is_dask(X) else tensors.like(X, data.labels())
-            self._warn(data, sizes)
+            best = self._search(source, callback)
+            sizes, attributes = best.assignment.sizes, fitted(best.assignment.host_centers)
+            labels = None if is_dask(X) else tensors.like(X, best.assignment.labels())
+            self._warn(source.data, sizes)
 
             self._check_columns(X, reset=True)
             self.__dict__.update(attributes)
@@ -206,25 +188,38 @@ class KMeans(CallbackSupportMixin, CenterModel):
             self.n_iter_ = best.n_iter
             self.converged_ = best.converged
             self.cluster_sizes_ = sizes
-            self.history_ = as_columns(history)
+            self.history_ = as_columns(best.history)
+        return best.assignment
 
-    def _recording(
-        self, source: Loaded, random_state: np.random.RandomState
-    ) -> AbstractContextManager[CheckpointState]:
+    def _search(self, source: Loaded, callback: Callback) -> Result:
+        data, n_clusters, is_ours = source.data, int(self.n_clusters), isinstance(self.init, str)
+        trial_iter = None
+        if self.refine == "auto" and is_ours:
+            trial_iter = affordable_trials(data, n_clusters, self.init == "k-means++")
+        elif self.refine != "auto" and self.refine:
+            trial_iter = int(self.max_iter)
+        search = Search(
+            n_clusters,
+            seed=self._seeder(source.limit),
+            n_runs=self._count_runs(),
+            max_iter=int(self.max_iter),
+            tol=float(self.tol),
+            relocate=self.empty_cluster == "relocate",
+            with_momentum=is_ours and is_large(data, n_clusters),
+            trial_iter=trial_iter,
+        )
+        rng = check_random_state(self.random_state)
         if not self.checkpoint:
-            return nullcontext(CheckpointState())
-        checkpoint = Checkpoint(self.checkpoint, source.data, source.limit, self._settings())
-        return checkpoint.recording(random_state)
+            return search.fit(data, rng, callback)
+        checkpoint = Checkpoint(self.checkpoint, data, n_clusters, source.limit, self._settings())
+        with checkpoint.recording(rng) as state:
+            return ResumableSearch(**vars(search), state=state).fit(data, rng, callback)
 
     def _settings(self) -> dict[str, Any]:
         """Return the parameters that the result depends on, to tell a checkpoint's fit by."""
-        settings = {
-            name: repr(getattr(self, name)) for name in ("metric", "refine", "empty_cluster")
-        }
-        settings |= {
-            name: repr(float(getattr(self, name)))
-            for name in ("n_clusters", "max_iter", "tol", "p")
-        }
+        numbers = "n_clusters", "max_iter", "tol", "p"
+        settings = {key: repr(getattr(self, key)) for key in ("metric", "refine", "empty_cluster")}
+        settings |= {key: repr(float(getattr(self, key))) for key in numbers}
         seed: Any = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = digest_of_generator(seed)
@@ -243,23 +238,5 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
     def _query_job(self, matrix: Array) -> Job:
         # The fit's metric, whatever `set_params` has done since; but centers can also be assigned.
-        metric = getattr(self, "_metric", None) or as_metric(
-            self.metric, self.p, CLUSTERING_METRICS
-        )
+        metric = getattr(self, "_metric", None) or as_metric(self.metric, self.p)
         return Job(matrix, len(self.cluster_centers_), 1, metric, as_bytes(self.max_memory))
-
-    def _search(self, source: Loaded, journal: CheckpointState) -> Search:
-        is_ours, trial_iter = isinstance(self.init, str), None
-        if self.refine == "auto" and is_ours:
-            trial_iter = affordable_trials(source.data, self.init == "k-means++")
-        elif self.refine != "auto" and self.refine:
-            trial_iter = int(self.max_iter)
-        return Search(
-            seed=self._seeder(source.limit, journal),
-            n_runs=self._count_runs(),
-            max_iter=int(self.max_iter),
-            tol=float(self.tol),
-            relocate=self.empty_cluster == "relocate",
-            with_momentum=is_ours and is_large(source.data),
-            trial_iter=trial_iter,
-        )

@@ -1,21 +1,27 @@
 """The scikit-learn face of mini-batch k-means."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import RandomState
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 
-from gpukmeans.algorithms.lloyd import Clustering, fill_empty_clusters
-from gpukmeans.algorithms.minibatch import Descent, Progress, RunningMeans, Sampler, best_start
-from gpukmeans.backends.selection import Job
-from gpukmeans.estimators.base import CenterModel
+from gpukmeans.algorithms.callbacks import Callback, Iteration
+from gpukmeans.algorithms.lloyd import fill_empty_clusters
+from gpukmeans.algorithms.minibatch import Descent, RunningMeans, Sampler, best_start
+from gpukmeans.backends import ops
+from gpukmeans.backends.job import Job
+from gpukmeans.estimators.base import CenterModel, fitted_by
+from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.execution.assignment import Assignment, NearestCenter
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.labelings import Labeling, Shares
+from gpukmeans.execution.shard import Labeling
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import Loaded, loaded
 from gpukmeans.inputs.sources import is_dask
@@ -23,7 +29,6 @@ from gpukmeans.inputs.sparse import as_sparse, is_sparse
 from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source, check_rows, magnitude_limit
 from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.chunks import ceil_div
-from gpukmeans.numerics.metrics import EUCLIDEAN
 from gpukmeans.numerics.types import Array
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
@@ -31,7 +36,7 @@ TYPICAL_STEPS = 50  # of a fit, for judging the size of a job
 SAMPLED_BATCHES = 3  # in the default sample for seeding
 
 
-class MiniBatchKMeans(CenterModel):
+class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
     """K-means on random batches, with the same bits on every device. A drop-in for scikit-learn's.
 
     Parameters
@@ -126,6 +131,7 @@ class MiniBatchKMeans(CenterModel):
         self.device = device
         self.n_threads = n_threads
 
+    @with_callbacks
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster X by batches drawn by weight. If this raises, an earlier fit is untouched."""
         self._validate_params()
@@ -134,22 +140,23 @@ class MiniBatchKMeans(CenterModel):
         n_rows = len(matrix)
         size = min(int(self.batch_size), max(n_rows, 1))
         max_steps = int(self.max_iter) * n_rows // size
-        job = Job(
-            matrix,
-            int(self.n_clusters),
-            n_passes=2 + min(max_steps, TYPICAL_STEPS) * size // max(n_rows, 1),
-            whole_for="A callable init" if callable(self.init) else "",
-        )
-        random_state = check_random_state(self.random_state)
+        n_passes = 2 + min(max_steps, TYPICAL_STEPS) * size // max(n_rows, 1)
+        whole_for = "A callable init" if callable(self.init) else ""
+        job = Job(matrix, int(self.n_clusters), n_passes, whole_for=whole_for)
+        rng, idle = check_random_state(self.random_state), self.max_no_improvement
+        tol, patience = float(self.tol), math.inf if idle is None else idle
         with loaded(job, sample_weight, self.device, self.n_threads) as source:
-            sampler = Sampler(source.data, source.weights, random_state)
-            means = self._start(source, sampler, random_state)
-            descent = Descent(size, max_steps, float(self.tol), self.max_no_improvement)
-            progress = descent.run(means, sampler, random_state, partial(self._report, max_steps))
-            estimate = progress.smoothed * float(source.data.weights.total)
-            labeling = self._fill_empty_clusters(source.data, means)
-            self._keep(X, source, means, labeling, random_state, estimate, is_first=True)
-        self.n_steps_, self.n_iter_ = progress.n_steps, ceil_div(progress.n_steps * size, n_rows)
+            data, sampler = source.data, Sampler(source.data, source.weights, rng)
+            descent = Descent(sampler, size, max_steps)
+            log, progress = _StepLog(descent) if self.verbose else Callback(), descent.progress
+            with watching(self, X, source.weights, partial(fitted_by, source), log) as callback:
+                means = self._start(source, sampler, rng)
+                descent.run(means, tol, patience, rng, callback)
+                estimate = progress.smoothed * float(data.weights.total)
+                final = self._fill_empty_clusters(data, means)
+                self._keep(X, source, means, final, estimate, rng)
+                self.n_steps_ = progress.n_steps
+                self.n_iter_ = ceil_div(progress.n_steps * size, n_rows)
         return self
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
@@ -163,17 +170,16 @@ class MiniBatchKMeans(CenterModel):
         else:
             self._check_columns(X, reset=False)
             job = replace(job, n_clusters=min(job.n_clusters, len(matrix)))
-        random_state = check_random_state(getattr(self, "_random_state", self.random_state))
+        rng = check_random_state(getattr(self, "_random_state", self.random_state))
         with loaded(job, sample_weight, self.device, self.n_threads) as source:
             shard = source.data.only_shard
             if is_first:
-                sampler = Sampler(source.data, source.weights, random_state)
-                means = self._start(source, sampler, random_state)
+                means = self._start(source, Sampler(source.data, source.weights, rng), rng)
             else:
                 means = self._resume(source)
-            step = means.step(shard.rows, shard.weights, random_state)
-            labeling = Labeling(means.centers)
-            self._keep(X, source, means, labeling, random_state, float(step.inertia), is_first)
+            inertia, _ = means.step(shard.rows, shard.weights, rng)
+            final = Assignment(source.data, Labeling(means.centers))
+            self._keep(X, source, means, final, inertia, rng if is_first else None)
         self.n_steps_ = getattr(self, "n_steps_", 0) + 1
         return self
 
@@ -182,21 +188,21 @@ class MiniBatchKMeans(CenterModel):
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
-    def _start(
-        self, source: Loaded, sampler: Sampler, random_state: np.random.RandomState
-    ) -> RunningMeans:
-        data, seed = source.data, self._seeder(source.limit)
+    def _start(self, source: Loaded, sampler: Sampler, rng: RandomState) -> RunningMeans:
+        data, seed, k = source.data, self._seeder(source.limit), int(self.n_clusters)
         size = int(self.init_size or SAMPLED_BATCHES * min(int(self.batch_size), data.n_rows))
-        if size < data.n_clusters:
-            size = SAMPLED_BATCHES * data.n_clusters
+        if size < k:
+            size = SAMPLED_BATCHES * k
             if self.init_size:
                 message = f"init_size={self.init_size} should be larger than n_clusters="
-                message += f"{data.n_clusters}. Using {min(size, data.n_rows)} rows."
+                message += f"{k}. Using {min(size, data.n_rows)} rows."
                 warn(message, RuntimeWarning)
         self._warn_of_ignored_runs()
-        centers, has_rows = best_start(sampler, size, seed, self._count_runs(), random_state)
-        counts, ratio = np.zeros(data.n_clusters), float(self.reassignment_ratio)
-        return RunningMeans(data.backend, centers, counts, data.center_dtype, ratio, 0, has_rows)
+        start = best_start(sampler, size, seed, k, self._count_runs(), rng)
+        ratio = float(self.reassignment_ratio)
+        means = RunningMeans(data, start.centers, np.zeros(k), data.center_dtype, ratio)
+        means.has_rows = ~start.is_empty()
+        return means
 
     def _resume(self, source: Loaded) -> RunningMeans:
         """The centers may have been assigned by hand, with or without an earlier fit."""
@@ -208,46 +214,39 @@ class MiniBatchKMeans(CenterModel):
                 f"partial_fit cannot continue from centers of shape {centers.shape} with "
                 f"n_clusters={self.n_clusters} and {data.n_features} features. Use fit or clone."
             )
-        limit = min(source.limit, magnitude_limit(EUCLIDEAN, data.n_features, data.n_rows, counts))
         dtype = output_dtype(centers)
-        limit = min(limit, float(np.finfo(dtype).max))
+        limit = magnitude_limit(data.metric, data.n_features, data.n_rows, counts)
+        limit = min(source.limit, limit, float(np.finfo(dtype).max))
         check_rows(backend, data.only_shard.rows, limit, "X", 0)
-        held = backend.load(centers.astype(np.float64, order="C"))
+        held = ops.load(backend, centers.astype(np.float64, order="C"))
         check_rows(backend, held, limit, "cluster_centers_", 0)
-        ratio, n_unchecked = float(self.reassignment_ratio), getattr(self, "_n_unchecked", 0)
-        return RunningMeans(backend, held.values, counts, dtype, ratio, n_unchecked)
+        means = RunningMeans(data, held.values, counts, dtype, float(self.reassignment_ratio))
+        means.n_unchecked = getattr(self, "_n_unchecked", 0)
+        return means
 
-    def _fill_empty_clusters(self, data: Dataset, means: RunningMeans) -> Labeling:
+    def _fill_empty_clusters(self, data: Dataset, means: RunningMeans) -> Assignment:
         """Only the pass over X for `labels_` can tell that a center has no rows."""
-        labeling = Labeling(means.centers)
-        may_move = self.compute_labels and self.reassignment_ratio
-        if may_move and not data.sizes(labeling, only_weighted=True).all():
-            run = Clustering(means.centers, data.total(Shares(labeling)), 0, False)
-            return Labeling(fill_empty_clusters(data, run).centers)
-        return labeling
+        final = Assignment(data, Labeling(means.centers))
+        if self.compute_labels and self.reassignment_ratio and final.is_empty().any():
+            return fill_empty_clusters(NearestCenter(data), means.centers)
+        return final
 
     def _keep(
-        self,
-        X: Any,
-        source: Loaded,
-        means: RunningMeans,
-        labeling: Labeling,
-        random_state: np.random.RandomState,
-        inertia: float,
-        is_first: bool,
+        self, X: Any, source: Loaded, means: Any, final: Assignment, inertia: float, rng: Any
     ) -> None:
-        data, labels = source.data, None
+        """`rng` is None if the model continues from earlier steps."""
+        labels = None
         if self.compute_labels:
-            inertia = float(data.total(Shares(labeling)))
-            if is_first and not inertia:  # only then does a center without rows tell of X
-                warn_of_few_clusters(data.sizes(labeling))
-            labels = None if is_dask(X) else tensors.like(X, data.labels(labeling))
-        centers = data.backend.to_host(labeling.centers).astype(means.dtype, "C")
+            inertia = float(final.inertia)
+            if rng and not inertia:  # only then does a center without rows tell of X
+                warn_of_few_clusters(final.sizes)
+            labels = None if is_dask(X) else tensors.like(X, final.labels())
+        centers = final.host_centers.astype(means.dtype, "C")
 
-        if is_first:
+        if rng:
             self._check_columns(X, reset=True)
             # The stream is the model's own from here on, whoever else draws from the first.
-            self._random_state = copy.deepcopy(random_state)
+            self._random_state = copy.deepcopy(rng)
         self.cluster_centers_, self.inertia_, self.device_ = centers, inertia, source.device
         self._counts, self._n_unchecked = means.counts, means.n_unchecked
         if self.compute_labels:
@@ -255,9 +254,16 @@ class MiniBatchKMeans(CenterModel):
         else:
             self.__dict__.pop("labels_", None)
 
-    def _report(self, max_steps: int, progress: Progress) -> None:
-        if self.verbose:
-            print(
-                f"Minibatch step {progress.n_steps}/{max_steps}: mean batch inertia: "
-                f"{progress.latest}, ewa inertia: {progress.smoothed}"
-            )
+
+class _StepLog(Callback):
+    """A line for each step, as scikit-learn prints them."""
+
+    def __init__(self, descent: Descent) -> None:
+        self.descent = descent
+
+    def step(self, iteration: Iteration, centers: Array) -> bool:
+        print(
+            f"Minibatch step {iteration.iteration + 1}/{self.descent.max_steps}: mean batch "
+            f"inertia: {iteration.inertia}, ewa inertia: {self.descent.progress.smoothed}"
+        )
+        return False

@@ -96,11 +96,11 @@ class _Callbacks(Callback):
 
 @contextmanager
 def watching(
-    estimator: Any, X: Any, sample_weight: Any, fitted: Callable[[Array], dict[str, Any]]
+    estimator: Any, X: Any, sample_weight: Any, fitted: Any, log: Callback | None = None
 ) -> Iterator[Callback]:
     """`fitted` returns the attributes that make the estimator predict with some centers."""
     is_live = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
-    callback = (LiveLine() if is_live else Log()) if estimator.verbose else Callback()
+    callback = log or ((LiveLine() if is_live else Log()) if estimator.verbose else Callback())
     if not getattr(estimator, "_skl_callbacks", None):
         yield callback
         return

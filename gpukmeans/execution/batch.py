@@ -1,4 +1,4 @@
-"""Many problems of one shape on one backend, each operation serving all of them at once.
+"""Many problems of one shape as one dataset, each operation serving all of them at once.
 
 Their rows lie end to end, and so do their centers: cluster j of problem i has the label i·k + j.
 Sums and distances are then those of one large problem. Only the assignment knows the difference.
@@ -11,101 +11,96 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Backend, ClusterSums, Rows, Update
+from gpukmeans.backends import ops
+from gpukmeans.backends.protocol import Backend, Update
+from gpukmeans.execution.assignment import Assignment, NearestCenter, best_centers
 from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.shard import Labeled, Labeling, Shard, new_token
 from gpukmeans.numerics import limbs
-from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.types import Array, HostArray
 
 
-class Stack:
+class Batch:
     """`matrices` is [b, n, d], and `weights` [b, n]. Centers come and go on the host."""
 
-    def __init__(
-        self, backend: Backend, matrices: Array, weights: HostArray | None, n_clusters: int
-    ) -> None:
-        self.backend, self.n_clusters = backend, n_clusters
-        self.n_problems, self.n_rows, self.n_features = matrices.shape
-        self.center_dtype = output_dtype(matrices)
-        self.rows = backend.load(matrices.reshape(-1, self.n_features))
-        self.weights = None if weights is None else backend.put(weights.ravel())
-        self._labels = backend.empty((len(self.rows.values),), np.int32)
-
-    def problems(self) -> list["Problem"]:
-        return [Problem(self, index) for index in range(self.n_problems)]
+    def __init__(self, backend: Backend, matrices: Array, weights: HostArray | None) -> None:
+        self.n_problems, self.n_rows, n_features = matrices.shape
+        flat_weights = None if weights is None else weights.ravel()
+        self.data = Dataset.whole(backend, matrices.reshape(-1, n_features), flat_weights)
+        self._labels, self._run = backend.empty((self.data.n_rows,), np.int32), new_token()
 
     def alone(self, index: int) -> Dataset:
         """Return one problem as a dataset of its own."""
-        own = slice(index * self.n_rows, (index + 1) * self.n_rows)
-        weights = None if self.weights is None else self.weights[own]
-        return Dataset.whole(self.backend, self.rows.values[own], weights, self.n_clusters)
+        shard, own = self.data.only_shard, slice(index * self.n_rows, (index + 1) * self.n_rows)
+        weights = None if shard.weights is None else shard.weights[own]
+        return Dataset.whole(shard.backend, shard.rows.values[own], weights)
 
-    def assign(self, centers: HostArray, problems: HostArray) -> None:
-        """Label the rows of these problems, which at first must be all."""
-        stacked = self.backend.put(centers.copy())
-        self.backend.nearest_each(self.rows, stacked, problems, self._labels)
-        self.centers = stacked.reshape(-1, self.n_features)
-        for stale in "moves", "costs":
-            vars(self).pop(stale, None)
+    def assign(self, centers: HostArray, problems: HostArray) -> "BatchAssignment":
+        """Label the rows of these problems anew. At first they must be all."""
+        shard = self.data.only_shard
+        centers = shard.backend.put(centers.copy())
+        ops.nearest_each(shard.backend, shard.rows, centers, problems, self._labels)
+        flat = centers.reshape(-1, self.data.n_features)
+        return BatchAssignment(self, _Given(flat, self._labels, run=self._run))
+
+
+@dataclass(frozen=True, eq=False)
+class _Given(Labeling):
+    labels: Array
+
+    def evaluate(self, shard: Shard) -> Labeled:
+        return Labeled(self.labels)
+
+
+class BatchAssignment(Assignment):
+    """Each result is found for all problems when the first of them asks."""
+
+    def __init__(self, batch: Batch, labeling: _Given) -> None:
+        super().__init__(batch.data, labeling)
+        self.batch, self._labels = batch, labeling.labels
+        self.n_clusters = len(self.centers) // batch.n_problems
+
+    def by_problem(self, array: Array) -> Array:
+        return array.reshape(self.batch.n_problems, -1, *array.shape[1:])
 
     def labels(self) -> Array:
         """Return [b, n] labels, counted from 0 in each problem."""
-        firsts = self.backend.put(np.arange(self.n_problems, dtype=np.int32) * self.n_clusters)
-        return self._by_problem(self._labels) - firsts[:, None]
-
-    def sizes(self, only_weighted: bool = False) -> HostArray:
-        labels = self._labels
-        labels = labels[self.weights > 0] if only_weighted and self.weights is not None else labels
-        sizes = self.backend.xp.bincount(labels, minlength=len(self.centers))
-        return self.backend.to_host(self._by_problem(sizes))
-
-    # Each of these is found for all problems when the first of them asks.
+        firsts = np.arange(self.batch.n_problems, dtype=np.int32) * self.n_clusters
+        return self.by_problem(self._labels) - self.data.backend.put(firsts)[:, None]
 
     @cached_property
-    def moves(self) -> tuple[HostArray, ...]:
+    def updates(self) -> list[HostArray]:
         """By problem and cluster: the mean, its squared shift, and whether there is any weight."""
-        backend, sums = self.backend, self._sums
-        backend.reduce(self.rows, self.weights, self._labels, sums)
-        means = backend.means(sums, self.centers, self.center_dtype, False).centers
+        backend, means = self.data.backend, best_centers(self).centers
+        rows = replace(self.data.only_shard.rows, values=means)
         own = backend.xp.arange(len(means), dtype=np.int32)
-        shifts = backend.label_distances(replace(self.rows, values=means), self.centers, own)
-        is_used = sums.limbs[:, :, self.n_features].any(axis=1)
-        return tuple(backend.all_to_host(*map(self._by_problem, (means, shifts, is_used))))
+        shifts = ops.label_distances(backend, rows, self.centers, own)
+        assert self._sums
+        is_used = self._sums.limbs[:, :, self.data.n_features].any(axis=1)
+        return ops.all_to_host(backend, *map(self.by_problem, (means, shifts, is_used)))
 
     @cached_property
-    def costs(self) -> "Totals":
+    def costs(self) -> "_Totals":
         return self._totals(self.centers)
 
     @cached_property
-    def variations(self) -> "Totals":
-        """The squared distances to each problem's own mean. Known after `moves`."""
-        xp, firsts = self.backend.xp, self.centers[:: self.n_clusters].copy()
-        pooled = self._by_problem(self._sums.limbs).sum(axis=1)
-        sums = replace(self._sums, limbs=pooled, moved=xp.zeros(1, np.int64))
-        middles = self.backend.means(sums, firsts, np.dtype(np.float64), False).centers
+    def variations(self) -> "_Totals":
+        """The squared distances to each problem's own mean."""
+        data, firsts = self.data, self.centers[:: self.n_clusters].copy()
+        middles = ops.pooled_means(data.backend, self._sums or self.sums(), firsts, data.metric)
         return self._totals(middles.repeat(self.n_clusters, axis=0))
 
-    @cached_property
-    def _sums(self) -> ClusterSums:
-        return self._empty_sums(self.rows)
-
-    def _empty_sums(self, rows: Rows) -> ClusterSums:
-        return limbs.empty_sums(self.backend, rows, self.weights, len(self.centers))
-
-    def _totals(self, centers: Array) -> "Totals":
+    def _totals(self, centers: Array) -> "_Totals":
         """Add up by cluster first, so that few rows contend for the same sum."""
-        backend = self.backend
-        distances = backend.load(backend.label_distances(self.rows, centers, self._labels)[:, None])
-        sums = self._empty_sums(distances)
-        backend.reduce(distances, self.weights, self._labels, sums)
-        return Totals(backend.to_host(self._by_problem(sums.limbs).sum(axis=1)), sums.first_limb)
-
-    def _by_problem(self, array: Array) -> Array:
-        return array.reshape(self.n_problems, -1, *array.shape[1:])
+        backend, shard = self.data.backend, self.data.only_shard
+        distances = ops.load(backend, shard.squared_distances(centers, self._labels)[:, None])
+        sums = ops.empty_sums(backend, distances, shard.weight_range, len(centers))
+        backend.reduce(distances, shard.weights, self._labels, sums)
+        return _Totals(backend.to_host(self.by_problem(sums.limbs).sum(axis=1)), sums.first_limb)
 
 
 @dataclass(frozen=True)
-class Totals:
+class _Totals:
     """For each problem, the limbs of the sum of weight · distance, and of the sum of weights."""
 
     limbs: HostArray
@@ -121,30 +116,34 @@ class Totals:
 
 @dataclass(frozen=True)
 class Problem:
-    """One problem's share of the answers, as its own `Dataset` would give them."""
+    """One problem's part of a `BatchAssignment`, which answers as an `Assignment` of it would."""
 
-    stack: Stack
+    whole: BatchAssignment
     index: int
+    is_relocated: bool = False
 
     @property
-    def mean_variance(self) -> float:
-        return float(self.stack.variations.mean(self.index) / self.stack.n_features)
-
-    def update(self) -> Update:
-        means, shifts, is_used = (part[self.index] for part in self.stack.moves)
-        n_empty = len(is_used) - int(np.count_nonzero(is_used))
-        # Moves are not counted by problem. Where there was none, the means are the centers.
-        return Update(means, math.fsum(shifts.tolist()), self.stack.n_rows, n_empty)
-
-    def update_after_relocation(self) -> Update:
-        """This is rare, and is done for the one problem alone."""
-        stack, data = self.stack, self.stack.alone(self.index)
-        data.assign(stack.centers[self.index * stack.n_clusters :][: stack.n_clusters].copy())
-        update = data.update_after_relocation()
-        return Update(data.to_host(update.centers), update.shift, update.n_moved, update.n_empty)
-
     def inertia(self) -> Fraction:
-        return self.stack.costs.total(self.index)
+        return self.whole.costs.total(self.index)
 
     def spread(self) -> float:
-        return self.stack.costs.mean(self.index)
+        return self.whole.costs.mean(self.index)
+
+    def variance(self) -> float:
+        return self.whole.variations.mean(self.index) / self.whole.data.n_features
+
+    def relocated(self) -> "Problem":
+        return replace(self, is_relocated=True)
+
+    def best_centers(self) -> Update:
+        whole = self.whole
+        if self.is_relocated:  # this is rare, and is done for the one problem alone
+            assign = NearestCenter(whole.batch.alone(self.index))
+            own = whole.by_problem(whole.centers)[self.index].copy()
+            update = best_centers(assign(own).relocated())
+            centers = whole.data.backend.to_host(update.centers)
+            return Update(centers, update.shift, update.n_moved, update.n_empty)
+        means, shifts, is_used = (part[self.index] for part in whole.updates)
+        n_empty = len(is_used) - int(np.count_nonzero(is_used))
+        # Moves are not counted by problem. Where there was none, the means are the centers.
+        return Update(means, math.fsum(shifts.tolist()), whole.batch.n_rows, n_empty)

@@ -1,10 +1,11 @@
 """Shards on the workers of a Dask cluster.
 
-Each block of the array becomes a shard where it lies. A question is a task pinned to that worker,
+Each block of the array becomes a shard where it lies. A task is pinned to that worker,
 since an idle one would otherwise steal it and fetch the rows. When a worker is lost, Dask rebuilds
-its blocks elsewhere, and the question is put again.
+its blocks elsewhere, and the task runs again.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,16 +13,14 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 from gpukmeans.backends import selection
-from gpukmeans.backends.selection import Job
+from gpukmeans.backends.job import Job
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.executors import Task
-from gpukmeans.execution.planning import Picked
-from gpukmeans.execution.shard import Shard
+from gpukmeans.execution.shard import Shard, Task
 from gpukmeans.numerics.metrics import Metric
 from gpukmeans.numerics.types import Array, HostArray
 
 PATIENCE = 1.0  # seconds until we look whether a worker is lost
-FAN_IN = 16  # answers that one task combines
+FAN_IN = 16  # results that one task combines
 MAX_FETCHED_BYTES = 1 << 28  # a larger sample stays on the workers too
 
 
@@ -31,20 +30,19 @@ def lay_out(
     """`job.matrix` is a `Sliceable` Dask array."""
     lead = selection.cpu_backend(n_threads, job)
 
-    def subset(data: Dataset, rows: HostArray, weights: HostArray) -> Dataset:
-        if len(rows) * data.n_features * data.dtype.itemsize > MAX_FETCHED_BYTES:
-            return lay_out(
-                client, replace(job, matrix=job.matrix.subset(rows)), weights, device, n_threads
-            )
-        return Dataset.whole(lead, Picked(data, rows)[:], weights, job.n_clusters, job.metric)
+    def subset(data: Dataset, rows: HostArray, weights: HostArray, n_clusters: int) -> Dataset:
+        if len(rows) * data.n_features * data.dtype.itemsize <= MAX_FETCHED_BYTES:
+            return Dataset.whole(lead, data.values_at(rows), weights, job.metric)
+        part = replace(job, matrix=job.matrix.subset(rows), n_clusters=n_clusters)
+        return lay_out(client, part, weights, device, n_threads)
 
     executor = DaskExecutor(client, job, weights, device, n_threads)
-    return Dataset(lead, executor, job.matrix, job.metric, job.n_clusters, subset)
+    return Dataset(lead, executor, job.matrix, job.metric, subset)
 
 
 @dataclass(frozen=True)
 class _Block:
-    """A shard's makings. Only they are pickled, should Dask move or spill it."""
+    """What a shard is made from. Only that is pickled, should Dask move or spill it."""
 
     values: Array = field(repr=False)
     convert: Callable[[Array], Array]
@@ -72,7 +70,9 @@ class _Block:
 
 
 class DaskExecutor:
-    """See `crews.Executor`."""
+    """See `executors.Executor`."""
+
+    shard = None
 
     def __init__(
         self, client: Any, job: Job, weights: HostArray | None, device: str, n_threads: int | None
@@ -86,31 +86,31 @@ class DaskExecutor:
         self.placed: dict[int, tuple[str, Any]] = {}  # each shard's worker and `_Block`
         self._place()
 
-    def each(self, question: Task, only: Sequence[int] | None = None) -> list[Any]:
-        answers: list[Any] = self._result(lambda: self._submit(list, self._ask(question, only)))
-        return answers
+    def map(self, task: Task, only: Sequence[int] | None = None) -> list[Any]:
+        results: list[Any] = self._result(lambda: self._submit(list, self._start(task, only)))
+        return results
 
-    def fold(self, question: Task, combine: Callable[[Any, Any], Any]) -> Any:
+    def reduce(self, task: Task, combine: Callable[[Any, Any], Any]) -> Any:
         def submit() -> Any:
-            futures = self._ask(question, None)
+            futures = self._start(task, None)
             while len(futures) > 1:
                 groups = [futures[at : at + FAN_IN] for at in range(0, len(futures), FAN_IN)]
                 futures = [self._submit(reduce, combine, group) for group in groups]
             return futures[0]
 
-        return self._result(submit)
+        return copy.deepcopy(self._result(submit))  # arrays may arrive read only
 
-    def rest(self) -> None:
+    def evict(self) -> None:
         """Workers keep to their own limits."""
 
     def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return self.client.submit(function, *arguments, pure=False, **options)
 
-    def _ask(self, question: Task, only: Sequence[int] | None) -> list[Any]:
+    def _start(self, task: Task, only: Sequence[int] | None) -> list[Any]:
         placed = [self.placed[first] for first in (self.starts if only is None else only)]
         if len(placed) > FAN_IN:  # the centers then go to each worker once
-            question = self._submit(_same, question)
-        return [self._submit(_answer, block, question, workers=[at]) for at, block in placed]
+            task = self._submit(_same, task)
+        return [self._submit(_run_on, block, task, workers=[at]) for at, block in placed]
 
     def _result(self, submit: Callable[[], Any]) -> Any:
         future, patience = submit(), PATIENCE
@@ -118,9 +118,9 @@ class DaskExecutor:
             try:
                 return future.result(timeout=patience)
             except TimeoutError:
-                if future.status == "error":  # the question's own
+                if future.status == "error":  # the task's own
                     raise
-                patience *= 1.5  # a large answer may just be slow to arrive
+                patience *= 1.5  # a large result may just be slow to arrive
                 if self._place():
                     future, patience = submit(), PATIENCE
 
@@ -133,24 +133,22 @@ class DaskExecutor:
         any_lost = len(self.placed) < len(self.starts)
         while len(self.placed) < len(self.starts):
             wait(self.arrays)
-            holders = self.client.who_has(self.arrays)
+            owners = self.client.who_has(self.arrays)
             for span, array in zip(self.spans, self.arrays, strict=True):
                 if array.status == "error":
                     array.result()
-                if span.start not in self.placed and (workers := holders.get(array.key)):
+                if span.start not in self.placed and (workers := owners.get(array.key)):
                     weights = None if self.weights is None else self.weights[span]
-                    makings = array, self.convert, span.start, weights, *self.settings
-                    self.placed[span.start] = (
-                        workers[0],
-                        self._submit(_Block, *makings, workers=workers[:1]),
-                    )
+                    arguments = array, self.convert, span.start, weights, *self.settings
+                    block = self._submit(_Block, *arguments, workers=workers[:1])
+                    self.placed[span.start] = workers[0], block
         return any_lost
 
 
-def _answer(block: _Block, question: Task) -> Any:
-    # A question that was given up for lost may still be running.
+def _run_on(block: _Block, task: Task) -> Any:
+    # A task that was given up for lost may still be running.
     with vars(block).setdefault("lock", threading.Lock()), block.shard.backend.active():
-        return question(block.shard)
+        return block.shard.export(task(block.shard))
 
 
 def _same(value: Any) -> Any:

@@ -7,8 +7,7 @@ import numpy as np
 
 from gpukmeans.backends.sparse.matrix import SparseMatrix, working_columns
 from gpukmeans.execution import tasks
-from gpukmeans.execution.labelings import Labeling
-from gpukmeans.execution.shard import Shard
+from gpukmeans.execution.shard import Labeling, Shard
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.types import HostArray

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import psutil
 
+from gpukmeans.backends import ops
+from gpukmeans.backends.job import Job
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.matrix import working_columns
 from gpukmeans.runtime import cgroups
 
@@ -17,7 +18,7 @@ THREAD_BYTES = 3 * MB // 2
 STRIP_BYTES, LIST_BYTES = 352, 32  # that a thread adds for each column, and for each center
 FRAME_BYTES = 2560  # for each column: the sample that a screen's frame is taken from
 TEMPORARY_BYTES = 128  # for each value of a chunk of plain array operations
-MERGE_CELLS = 1 << 17  # of the distances between centers, at a time
+MERGE_PAIRS = 1 << 17  # of centers, whose distances are held at a time
 UNCHECKED_BYTES = 128 * MB  # asking what is free takes longer than so small a job
 FREE_SHARE = 0.8
 
@@ -35,10 +36,11 @@ def needs_of(job: Job, backend: Backend) -> Needs:
     """Return the most that a fit allocates on the backend, with a screening copy in float32."""
     n_features, k = job.matrix.shape[1], job.n_clusters
     fixed = CENTER_BYTES * seeding_batch(k, n_features) * (n_features + 8)
-    fixed += 32 * min(9 * k * k, MERGE_CELLS)
-    fixed += workspace_of(job, backend) + (0 if job.metric.has_means else _medians_of(backend))
+    fixed += 32 * min(9 * k * k, MERGE_PAIRS)
+    medians = 0 if job.metric.has_means else 2 * TEMPORARY_BYTES * backend.chunk_size
+    fixed += workspace_of(job, backend) + medians * backend.n_threads
     n_columns, size = working_columns(job.matrix), job.matrix.dtype.itemsize
-    if backend.device != "cpu":
+    if backend.gpu is not None:
         return Needs(fixed, ROW_BYTES + BOUND_BYTES + 4 * n_columns + upload_of(job, backend), 0)
     fixed += FRAME_BYTES * n_columns
     # Rows that are read come with the next ones, and with what the reader needs to unpack those.
@@ -53,7 +55,7 @@ def seeding_batch(n_clusters: int, n_features: int) -> int:
 
 def upload_of(job: Job, backend: Backend) -> int:
     """Return the bytes of a row on its way from the host to a GPU, or 0 if none goes there."""
-    goes_up = backend.device != "cpu" and job.gpu is None
+    goes_up = backend.gpu is not None and job.gpu is None
     return working_columns(job.matrix) * int(job.matrix.dtype.itemsize) * goes_up
 
 
@@ -64,14 +66,10 @@ def is_fetched(job: Job, backend: Backend) -> bool:
 
 def workspace_of(job: Job, backend: Backend) -> int:
     """Return what any pass needs, however few the rows."""
-    if backend.device == "cpu":
+    if backend.gpu is None:
         buffers = STRIP_BYTES * working_columns(job.matrix) + LIST_BYTES * job.n_clusters
         return (THREAD_BYTES + buffers) * backend.n_threads
     return TEMPORARY_BYTES * backend.chunk_size
-
-
-def _medians_of(backend: Backend) -> int:
-    return 2 * TEMPORARY_BYTES * backend.chunk_size * backend.n_threads
 
 
 def budget_of(job: Job, backend: Backend, wanted: int) -> int:
@@ -80,7 +78,7 @@ def budget_of(job: Job, backend: Backend, wanted: int) -> int:
         return job.max_memory
     if wanted <= UNCHECKED_BYTES:
         return wanted
-    free = backend.free_bytes()
+    free = ops.free_bytes(backend)
     return int(FREE_SHARE * (free_host_bytes() if free is None else free))
 
 

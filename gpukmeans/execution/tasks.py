@@ -1,17 +1,15 @@
-"""What a dataset asks of each of its shards. Answers are small, on the host, and merge exactly."""
+"""Tasks that run on each shard of a dataset. Their results are small, and merge exactly."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.protocol import ClusterSums
-from gpukmeans.execution.labelings import Labeling, Shares
-from gpukmeans.execution.shard import Shard
-from gpukmeans.numerics import fixed_point
+from gpukmeans.backends import ops
+from gpukmeans.execution.labelings import Costs
+from gpukmeans.execution.shard import Labeling, Shard, Task
 from gpukmeans.numerics.metrics import EUCLIDEAN
 from gpukmeans.numerics.types import Array, HostArray
 
@@ -20,53 +18,50 @@ class Weights(NamedTuple):
     total: Fraction
     largest: float
     n_positive: int
-    largest_share: float
+    largest_in_center: float
     n_zero_rows: int
     zero_weight: Fraction
 
 
 def weights(shard: Shard) -> Weights:
-    given, zero_rows = shard.weights, shard.weighing[2:]
-    largest_share = shard.share_range.largest if shard.share_range else 1.0
+    given, in_center, *zero_rows = shard.row_weights
+    rest: Any = shard.weight_range.largest if shard.weight_range else 1.0, *zero_rows
     if given is None:
-        return Weights(Fraction(shard.n_rows), 1.0, shard.n_rows, largest_share, *zero_rows)
-    largest = largest_share if given is shard.weighing.shares else float(given.max())
-    return Weights(shard.backend.total(given), largest, shard.n_weighted, largest_share, *zero_rows)
+        return Weights(Fraction(shard.n_rows), 1.0, shard.n_rows, *rest)
+    largest = rest[0] if given is in_center else float(given.max())
+    return Weights(ops.total(shard.backend, given), largest, shard.n_weighted, *rest)
 
 
-def sums(labeling: Labeling, shard: Shard) -> ClusterSums:
-    found = shard.sums(labeling)
-    limbs, moved = (part.copy() for part in shard.backend.all_to_host(found.limbs, found.moved))
-    found.moved.fill(0)
-    return replace(found, limbs=limbs, labels=None, moved=moved)
+def total(costs: Costs, shard: Shard) -> Fraction:
+    return ops.total(shard.backend, costs.evaluate(shard))
 
 
-def total(shares: Shares, shard: Shard) -> Fraction:
-    return shard.backend.total(shares.evaluate(shard))
+def largest(costs: Costs, shard: Shard) -> Array:
+    return costs.evaluate(shard).max()
 
 
-def cost(labeling: Labeling, shard: Shard) -> Fraction:
-    return shard.score(labeling).cost
-
-
-def squared_distances(labeling: Labeling, shard: Shard) -> Fraction:
+def squares(labeling: Labeling, shard: Shard) -> Fraction:
+    """Return the weighted sum of squared Euclidean distances, whatever the metric."""
     rows, centers = replace(shard.rows, metric=EUCLIDEAN), shard.backend.put(labeling.centers)
-    return shard.backend.cost(rows, shard.weights, centers, shard.labels(labeling))
+    return ops.score(shard.backend, rows, shard.weights, centers, shard.labels(labeling)).cost
 
 
-def sizes(labeling: Labeling, only_weighted: bool, shard: Shard) -> HostArray:
-    weights = shard.weights if only_weighted else None
-    return _count(labeling, None if weights is None else (weights > 0) * 1.0, 1.0, shard)
+def median_square(labeling: Labeling, shard: Shard) -> float:
+    xp, found = shard.backend.xp, shard.squared_distances(labeling.centers, shard.labels(labeling))
+    weights, n_bits = shard.weighted(xp.ones(shard.n_rows)), shard.n_rows.bit_length()
+    weights = ops.to_fixed_point(xp, weights[None], n_bits)
+    return float(ops.weighted_medians(xp, found[None, None], weights)[0, 0])
 
 
-def cluster_tickets(labeling: Labeling, rate: float, shard: Shard) -> HostArray:
-    return _count(labeling, shard.weights, rate, shard)
+def count(labeling: Labeling, weights_of: Task | None, scale: float, shard: Shard) -> Array:
+    """Return each cluster's sum of ceil(scale · weight)."""
+    labels, weights = shard.labels(labeling), weights_of and weights_of(shard)
+    counts = ops.count(shard.backend, labels, len(labeling.centers), weights, scale)
+    return shard.backend.to_host(counts).sum(axis=0)
 
 
-def _count(labeling: Labeling, weights: Array | None, rate: float, shard: Shard) -> HostArray:
-    counts = shard.backend.count(shard.labels(labeling), len(labeling.centers), weights, rate)
-    found: HostArray = shard.backend.to_host(counts).sum(axis=0)
-    return found
+def is_weighted(shard: Shard) -> Array:
+    return None if shard.weights is None else (shard.weights > 0) * 1.0
 
 
 def farthest(
@@ -101,40 +96,15 @@ def farthest_members(labeling: Labeling, shard: Shard) -> tuple[HostArray, HostA
     """Return each cluster's greatest weighted distance, and the last row that has it, or -1."""
     xp, labels, count = shard.backend.xp, shard.labels(labeling), len(labeling.centers)
     # CuPy would round a float64 maximum through float32. The bits have the same order, but for -0.
-    bits, greatest = xp.abs(Shares(labeling).evaluate(shard)).view(np.uint64), xp.zeros(count, "u8")
+    bits, greatest = xp.abs(Costs(labeling).evaluate(shard)).view(np.uint64), xp.zeros(count, "u8")
     xp.maximum.at(greatest, labels, bits)
     numbers = xp.arange(shard.first + 1, shard.first + shard.n_rows + 1, dtype=np.uint32)
     last = xp.zeros(count, np.uint32)
     xp.maximum.at(last, labels, numbers * (bits == greatest[labels]))
-    greatest, last = shard.backend.all_to_host(greatest, last)
+    greatest, last = ops.all_to_host(shard.backend, greatest, last)
     return greatest.view(np.float64), last.astype(np.int64) - 1
 
 
-def largest(shares: Shares, shard: Shard) -> float:
-    return float(shares.evaluate(shard).max())
-
-
-def count_tickets(shares: Shares, rate: float, shard: Shard) -> int:
-    return int(fixed_point.issue(shares.evaluate(shard), rate).sum())
-
-
-def holders(shares: Shares, rate: float, drawn: dict[int, HostArray], shard: Shard) -> HostArray:
-    """`drawn` has each shard's tickets, by its first row."""
-    backend, ends = shard.backend, fixed_point.issue(shares.evaluate(shard), rate).cumsum()
-    rows = backend.xp.searchsorted(ends, backend.put(drawn[shard.first]), side="right")
-    return backend.to_host(rows) + shard.first
-
-
-def tickets_left(labeling: Labeling, rate: float, candidates: Array, shard: Shard) -> HostArray:
-    backend, closest = shard.backend, shard.distances(labeling)
-    left = backend.tickets_left(shard.rows, shard.weights, closest, backend.put(candidates), rate)
-    return backend.to_host(left)
-
-
-def at_rows(values_of: Callable[[Shard], Array], rows: HostArray, shard: Shard) -> HostArray:
+def at_rows(values_of: Task, rows: HostArray, shard: Shard) -> HostArray:
     local = shard.backend.put(rows[shard.holds(rows)] - shard.first)
     return shard.backend.to_host(values_of(shard)[local])
-
-
-def values_of(shard: Shard) -> Array:
-    return shard.rows.values

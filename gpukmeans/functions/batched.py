@@ -13,13 +13,15 @@ from sklearn.utils._param_validation import StrOptions, validate_params
 
 from gpukmeans.algorithms.batched import lloyd_together
 from gpukmeans.algorithms.lloyd import LloydState, fill_empty_clusters, lloyd
-from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends import ops, selection
+from gpukmeans.backends.array_backend import ArrayBackend
+from gpukmeans.backends.job import Job
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.estimators.base import SEEDERS
 from gpukmeans.estimators.kmeans import TYPICAL_PASSES, KMeans
 from gpukmeans.execution import memory
-from gpukmeans.execution.batch import Stack
+from gpukmeans.execution.assignment import NearestCenter, best_centers
+from gpukmeans.execution.batch import Batch
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.validation import as_matrix, as_weights, load_checked, magnitude_limit
@@ -74,18 +76,18 @@ def kmeans_batched(
     elif not isinstance(random_state, Integral):
         random_state = int(check_random_state(random_state).randint(2**31 - 1))
 
-    job = selection.Job(matrices[0], n_clusters, n_problems * min(max_iter + 1, TYPICAL_PASSES))
+    job = Job(matrices[0], n_clusters, n_problems * min(max_iter + 1, TYPICAL_PASSES))
     backend = selection.select_backend(device, n_threads, job)
-    xp = backend.xp if backend.device == f"cuda:{job.gpu}" else np
+    xp = backend.xp if backend.gpu == job.gpu else np
     rules = {"max_iter": max_iter, "tol": float(tol), "relocate": empty_cluster == "relocate"}
     with backend.active():
         labels = xp.empty((n_problems, n_rows), np.int32)
         found = BatchedResult(np.empty(shape, dtype), labels, np.empty(n_problems))
         work = _Work(weights, init, random_state, limit, rules, found, np.empty(n_problems, int))
-        if backend.device == "cpu":
+        if backend.gpu is None:
             host = backend.to_host(matrices)
             work.check(backend, host, 0)
-            backend.for_each(partial(work.solve_alone, host), range(n_problems))
+            ops.for_each(backend, partial(work.solve_alone, host), range(n_problems))
         else:
             for group in _groups(backend, job, n_problems):
                 work.solve_together(backend, matrices[group], group)
@@ -118,34 +120,35 @@ class _Work:
 
     def solve_alone(self, matrices: HostArray, backend: Backend, index: int) -> None:
         found, weights = self.found, None if self.weights is None else self.weights[index]
-        data = Dataset.whole(backend, matrices[index], weights, found.centers.shape[1])
+        data = Dataset.whole(backend, matrices[index], weights)
         start = self._seeded(data) if isinstance(self.init, str) else self.init[index].copy()
-        data.restart()
-        run = lloyd(data, LloydState(start), **self.rules)
-        run = fill_empty_clusters(data, run) if self.rules["relocate"] else run
-        found.centers[index], found.inertia[index] = run.centers, float(run.inertia)
-        found.labels[index], self.n_used[index] = data.labels(), np.count_nonzero(data.sizes())
+        assign = NearestCenter(data)
+        centers = lloyd(assign, best_centers, LloydState(start), **self.rules).centers
+        final = fill_empty_clusters(assign, centers) if self.rules["relocate"] else assign(centers)
+        found.centers[index], found.inertia[index] = final.centers, float(final.inertia)
+        found.labels[index], self.n_used[index] = final.labels(), np.count_nonzero(final.sizes)
 
     def solve_together(self, backend: Backend, matrices: Array, group: slice) -> None:
         found, weights = self.found, None if self.weights is None else self.weights[group]
-        stack = Stack(backend, matrices, weights, found.centers.shape[1])
-        if not stack.rows.largest <= self.limit:
+        batch = Batch(backend, matrices, weights)
+        if not batch.data.largest <= self.limit:
             self.check(backend, matrices, group.start)
         if isinstance(self.init, str):
-            starts = np.stack([self._seeded(stack.alone(i)) for i in range(len(matrices))])
+            starts = np.stack([self._seeded(batch.alone(i)) for i in range(len(matrices))])
         else:
             starts = self.init[group]
-        found.centers[group] = lloyd_together(stack, starts, **self.rules)
-        found.inertia[group] = [float(problem.inertia()) for problem in stack.problems()]
-        labels, stay = stack.labels(), not isinstance(found.labels, np.ndarray)
+        found.centers[group], final = lloyd_together(batch, starts, **self.rules)
+        found.inertia[group] = [float(final.costs.total(i)) for i in range(len(matrices))]
+        labels, stay = final.labels(), not isinstance(found.labels, np.ndarray)
         found.labels[group] = labels if stay else backend.to_host(labels)
-        self.n_used[group] = np.count_nonzero(stack.sizes(), axis=1)
+        self.n_used[group] = np.count_nonzero(final.by_problem(final.sizes), axis=1)
 
     def _seeded(self, data: Dataset) -> HostArray:
-        return data.backend.to_host(SEEDERS[self.init](data, np.random.RandomState(self.seed)))
+        n_clusters, rng = self.found.centers.shape[1], np.random.RandomState(self.seed)
+        return data.backend.to_host(SEEDERS[self.init](data, n_clusters, rng))
 
 
-def _groups(backend: Backend, job: selection.Job, n_problems: int) -> list[slice]:
+def _groups(backend: Backend, job: Job, n_problems: int) -> list[slice]:
     """Return runs of as many problems as a GPU has room for, beside one that is being seeded."""
     n_rows, n_features = job.matrix.shape
     needs = memory.needs_of(job, backend)
@@ -205,7 +208,6 @@ def _as_starts(init: Any, shape: tuple[int, ...], dtype: np.dtype[Any], limit: f
         raise ValueError(f"init has shape {starts.shape[is_shared:]}, not {shape} or {shape[1:]}.")
     limit = min(limit, float(np.finfo(dtype).max))
     for index, start in enumerate(starts):
-        load_checked(
-            ArrayBackend(), start, EUCLIDEAN, limit, "init" + f"[{index}]" * (not is_shared)
-        )
+        name = "init" if is_shared else f"init[{index}]"
+        load_checked(ArrayBackend(), start, EUCLIDEAN, limit, name)
     return np.broadcast_to(starts.astype(dtype).astype(np.float64, order="C"), shape)

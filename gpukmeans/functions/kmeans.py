@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
 from gpukmeans.algorithms.seeding.rows import plusplus_rows
-from gpukmeans.backends.selection import Job
+from gpukmeans.backends.job import Job
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.inputs.datasets import loaded
-from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric, as_sparse_or_source
+from gpukmeans.inputs.validation import as_metric, as_sparse_or_source
 from gpukmeans.numerics.types import HostArray
 
 
@@ -68,8 +68,8 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {len(matrix)}."
         )
-    job = Job(matrix, int(n_clusters), 8, as_metric(metric, p, CLUSTERING_METRICS))
+    job = Job(matrix, int(n_clusters), 8, as_metric(metric, p))
     with loaded(job, sample_weight, device) as source:
-        data = source.data
-        indices = plusplus_rows(data, check_random_state(random_state), n_local_trials)
+        data, rng = source.data, check_random_state(random_state)
+        indices = plusplus_rows(data, job.n_clusters, rng, n_local_trials)
         return data.backend.to_host(data.take(indices)).astype(data.center_dtype), indices

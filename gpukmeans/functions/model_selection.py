@@ -79,12 +79,11 @@ def select_k(
         data, sample_of = source.data, sampler_for(source, size, largest.random_state)
         for k in counts:
             model = models[k] = clone(largest).set_params(n_clusters=k)
-            data.n_clusters = k
-            model._fit_loaded(X, source)
-            sample = sample_of(labels := data.backend.to_host(data.labels()))
+            assignment = model._fit_loaded(X, source)
+            sample = sample_of(labels := data.backend.to_host(assignment.labels()))
             silhouette = mean_silhouette(source, labels, sample)
             n_sampled = max(n_sampled, len(sample.rows))
-            lines.append((k, model.inertia_, silhouette, *separation_scores(data)))
+            lines.append((k, model.inertia_, silhouette, *separation_scores(assignment)))
 
     table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
     if np.isnan(table["silhouette"]).all():

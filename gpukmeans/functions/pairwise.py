@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpukmeans.backends.selection import Job
+from gpukmeans.backends.job import Job
 from gpukmeans.estimators.query import Query
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.validation import ALL_METRICS, as_matrix, as_metric

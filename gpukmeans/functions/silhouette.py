@@ -11,12 +11,14 @@ from sklearn.utils import assert_all_finite, check_random_state, check_scalar, c
 
 from gpukmeans.algorithms.scores.silhouette import silhouettes
 from gpukmeans.algorithms.scores.stratified import StratifiedSampler, WeightedSample
-from gpukmeans.backends.selection import Job
+from gpukmeans.backends.job import Job
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import Loaded, loaded
 from gpukmeans.inputs.validation import ALL_METRICS, as_matrix, as_metric
 from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.types import Array, HostArray
+
+NAME = "The silhouette"  # in messages
 
 
 def silhouette_samples(
@@ -35,9 +37,7 @@ def silhouette_samples(
     and `p` are those of `pairwise_distances`.
     """
     matrix = as_matrix(X)
-    job = Job(
-        matrix, len(matrix), metric=as_metric(metric, p, ALL_METRICS), whole_for="The silhouette"
-    )
+    job = Job(matrix, len(matrix), 1, as_metric(metric, p, ALL_METRICS), whole_for=NAME)
     with loaded(job, sample_weight, device) as source:
         found = _checked(source, _as_codes(labels, len(matrix)), _all_rows(source))
         return tensors.like(X, found.astype(output_dtype(matrix)))
@@ -62,12 +62,8 @@ def silhouette_score(
     matrix = as_matrix(X)
     n_rows = len(matrix)
     size = checked_sample_size(sample_size, n_rows)
-    job = Job(
-        matrix,
-        max(size**2 // n_rows, 1),
-        metric=as_metric(metric, p, ALL_METRICS),
-        whole_for="The silhouette",
-    )
+    n_others = max(size**2 // n_rows, 1)
+    job = Job(matrix, n_others, 1, as_metric(metric, p, ALL_METRICS), whole_for=NAME)
     with loaded(job, sample_weight, device) as source:
         codes = _as_codes(labels, n_rows)
         sample = sampler_for(source, size, random_state)(codes)

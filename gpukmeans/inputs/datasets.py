@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from gpukmeans.backends import selection
+from gpukmeans.backends.job import Job
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.selection import Job
-from gpukmeans.backends.sparse.choice import backend_for
+from gpukmeans.backends.sparse.backend import sparse_backend
+from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.execution import dask_executor, planning
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.shard import Shard
@@ -46,11 +48,11 @@ def loaded(
     with backends[0].active() if backends else nullcontext():
         if client:
             data = dask_executor.lay_out(client, job, weights, names[0], n_threads)
-            used = data.executor.each(_device_of, only=[0])
+            used = data.executor.map(attrgetter("backend.device"), only=[0])
         else:
             data, used = planning.lay_out(job, weights, backends), [b.device for b in backends]
         if not data.largest <= limit:
-            raise ValueError(next(filter(None, data.executor.each(partial(_complaint, limit)))))
+            raise ValueError(next(filter(None, data.executor.map(partial(_error_in, limit)))))
         if job.metric.is_angular:
             _check_directions(data)
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
@@ -63,7 +65,8 @@ def open_for(job: Job, device: str, n_threads: int | None) -> Backend:
         "Streaming within max_memory": job.max_memory is not None,
     }
     refuse_with_sparse(job.matrix, unsupported)
-    return backend_for(job.matrix, selection.select_backend(device, n_threads, job))
+    dense = selection.select_backend(device, n_threads, job)
+    return sparse_backend(dense) if isinstance(job.matrix, SparseMatrix) else dense
 
 
 def _refuse_unsupported(job: Job, n_devices: int, on_dask: bool) -> None:
@@ -76,11 +79,7 @@ def _refuse_unsupported(job: Job, n_devices: int, on_dask: bool) -> None:
         raise ValueError("On Dask, the workers' memory_limit applies; leave max_memory=None.")
 
 
-def _device_of(shard: Shard) -> str:
-    return shard.backend.device
-
-
-def _complaint(limit: float, shard: Shard) -> str | None:
+def _error_in(limit: float, shard: Shard) -> str | None:
     try:
         check_rows(shard.backend, shard.rows, limit, "X", shard.first)
     except ValueError as error:
@@ -89,7 +88,7 @@ def _complaint(limit: float, shard: Shard) -> str | None:
 
 
 def _check_directions(data: Dataset) -> None:
-    largest = data.weights.largest_share
+    largest = data.weights.largest_in_center
     if not largest:
         raise ValueError("The cosine needs directions, but every row of positive weight is zero.")
     if not largest * max(data.largest, 1) < LARGEST_TERM:

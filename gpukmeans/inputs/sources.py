@@ -15,8 +15,6 @@ from gpukmeans.numerics.types import Array
 class Sliceable:
     """`convert` checks each slice, and gives it a dtype that backends read."""
 
-    device = None
-
     def __init__(self, source: Any, convert: Callable[[Any], Array]) -> None:
         if is_dask(source):
             if is_sparse(source._meta):
@@ -27,10 +25,8 @@ class Sliceable:
             source = source.rechunk({1: -1})
         self.source, self.convert = source, convert
         self.shape = tuple(map(int, source.shape))
-        probe = (
-            np.zeros((1, 1), source.dtype) if is_dask(source) and min(self.shape) else source[0:1]
-        )
-        self.dtype = convert(probe).dtype
+        is_lazy = is_dask(source) and min(self.shape)
+        self.dtype = convert(np.zeros((1, 1), source.dtype) if is_lazy else source[0:1]).dtype
 
     def __len__(self) -> int:
         return self.shape[0]

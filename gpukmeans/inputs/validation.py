@@ -10,17 +10,11 @@ import narwhals
 import numpy as np
 from sklearn.utils import check_array
 
+from gpukmeans.backends import ops
 from gpukmeans.backends.protocol import Backend, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
-from gpukmeans.inputs import tensors
+from gpukmeans.inputs import sparse, tensors
 from gpukmeans.inputs.sources import Sliceable, is_sliceable
-from gpukmeans.inputs.sparse import (
-    as_sparse,
-    first_beyond,
-    has_only_sparse_columns,
-    is_sparse,
-    is_sparse_frame,
-)
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.limbs import MAX_ROWS
 from gpukmeans.numerics.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
@@ -29,6 +23,7 @@ from gpukmeans.numerics.types import Array, HostArray
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
 HEAVIEST_WEIGHT = 1e200
+SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?b?\s*")
 METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE, "chebyshev": CHEBYSHEV}
 CLUSTERING_METRICS = ("euclidean", "manhattan", "minkowski", "cosine")
 ALL_METRICS = (*CLUSTERING_METRICS, "chebyshev")
@@ -42,28 +37,20 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     return _within_limit(X, name)
 
 
-def as_source(X: Any) -> Array:
-    """Like `as_matrix`, but what can be read in parts is not read yet."""
-    if tensors.library_of(X) or not is_sliceable(X):
-        return as_matrix(X)
-    return _within_limit(Sliceable(X, as_matrix), "X")
-
-
 def as_sparse_or_source(X: Any) -> Array:
-    """Like `as_source`, for the jobs that also take sparse rows."""
-    if _is_readable(X) and type(X) is np.ndarray:
-        return _within_limit(X, "X")
-    return _within_limit(as_sparse(X), "X") if is_sparse(X) else as_source(X)
+    """Like `as_matrix`, but rows may be sparse, and what can be read in parts is not read yet."""
+    if type(X) is np.ndarray or tensors.library_of(X):
+        return as_matrix(X)
+    if sparse.is_sparse(X):
+        return _within_limit(sparse.as_sparse(X), "X")
+    return _within_limit(Sliceable(X, as_matrix), "X") if is_sliceable(X) else as_matrix(X)
 
 
 def as_bytes(max_memory: int | str | None) -> int | None:
     """Return a count of bytes, from one such as "8GB" (10⁹ each) or "1.5 GiB" (2³⁰ each)."""
     if not isinstance(max_memory, str):
         return None if max_memory is None else int(max_memory)
-    match = re.fullmatch(
-        r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", max_memory.lower()
-    )
-    if match is None:
+    if not (match := SIZE.fullmatch(max_memory.lower())):
         raise ValueError(f"max_memory must be bytes, or a size such as '8GB'; got {max_memory!r}.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
@@ -98,15 +85,13 @@ def magnitude_limit(
     return math.pow(room, 1 / metric.p if 2 < metric.p < math.inf else 0.5) / 2
 
 
-def as_metric(name: object, p: object, names: tuple[str, ...]) -> Metric:
+def as_metric(name: object, p: object, names: tuple[str, ...] = CLUSTERING_METRICS) -> Metric:
     """`p` counts only for "minkowski". It may be infinite where "chebyshev" is among `names`."""
     if not isinstance(name, str) or name not in names:
         raise ValueError(f"metric must be one of {', '.join(map(repr, names))}; got {name!r}.")
     is_finite_only = "chebyshev" not in names
-    if not (
-        isinstance(p, Real)
-        and 1 <= float(p) <= (sys.float_info.max if is_finite_only else math.inf)
-    ):
+    largest = sys.float_info.max if is_finite_only else math.inf
+    if not (isinstance(p, Real) and 1 <= float(p) <= largest):
         raise ValueError(f"p must be a {'finite ' * is_finite_only}number from 1 up; got {p!r}.")
     metric = minkowski(float(p)) if name == "minkowski" else METRICS[name]
     if float(p) not in (2, metric.p):
@@ -114,11 +99,9 @@ def as_metric(name: object, p: object, names: tuple[str, ...]) -> Metric:
     return metric
 
 
-def load_checked(
-    backend: Backend, matrix: Array, metric: Metric, limit: float, name: str, first: int = 0
-) -> Rows:
+def load_checked(backend: Backend, matrix: Array, metric: Metric, limit: float, name: str) -> Rows:
     """Bring rows to a backend, and check them."""
-    return check_rows(backend, backend.load(matrix, metric), limit, name, first)
+    return check_rows(backend, ops.load(backend, matrix, metric), limit, name, 0)
 
 
 def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int) -> Rows:
@@ -126,7 +109,7 @@ def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int
     if rows.largest <= limit:
         return rows
     if isinstance(rows.values, SparseMatrix):
-        row, column, value = first_beyond(rows.values, limit)
+        row, column, value = sparse.first_beyond(rows.values, limit)
         raise ValueError(_describe(name, value, f"at row {first + row}, column {column}", limit))
     for chunk in row_chunks(rows.values.shape[0], rows.values.shape[1], 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
@@ -164,9 +147,9 @@ def _is_readable(X: Any) -> bool:
 
 def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
     data = tensors.to_host(data)
-    if is_sparse_frame(data):
+    if sparse.is_sparse_frame(data):
         raise TypeError(f"{name} is sparse, but must be dense here. Use {name}.sparse.to_dense().")
-    if has_only_sparse_columns(data):  # what they leave out is not 0
+    if sparse.has_only_sparse_columns(data):  # what they leave out is not 0
         data = data.sparse.to_dense()
     if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
         data = np.ma.array(data)

@@ -1,6 +1,6 @@
-"""Shares as whole numbers of tickets, which add up exactly in any order.
+"""Weights as integers, which add up exactly in any order.
 
-A draw is an inverse CDF over the tickets in row order, so it falls on the same row on every device.
+A draw is an inverse CDF over them in row order, so it falls on the same row on every device.
 Nothing here waits for a device.
 """
 
@@ -11,26 +11,24 @@ import numpy as np
 from gpukmeans.numerics.types import Array
 
 TOTAL_BITS = 62
-# A lottery's tickets are issued afresh once so few are left.
-MIN_TOTAL = 1 << 44
+MIN_TOTAL = 1 << 44  # below it, k-means++ chooses a finer scale
 
 
 def scale_for(xp: Any, largest: Array, n_rows: int, bits: int = TOTAL_BITS) -> Array:
-    """Return a power of two that keeps the tickets of so many shares below 2^bits."""
+    """Return a power of two that keeps the sum of so many weights below 2^bits."""
     exponent = bits - n_rows.bit_length() - xp.frexp(largest)[1]
     return xp.ldexp(1.0, xp.minimum(exponent, 1023).astype(np.int32))
 
 
-def issue(shares: Array, rate: Array) -> Array:
-    return (shares * rate).astype(np.int64)
+def quantize(weights: Array, scale: Array) -> Array:
+    return (weights * scale).astype(np.int64)
 
 
-def drawn(xp: Any, n_tickets: Array, uniforms: Array) -> Array:
-    """Return the ticket that each number from [0, 1) draws."""
-    return xp.minimum((uniforms * n_tickets).astype(np.int64), n_tickets - 1)
+def below(xp: Any, total: Array, uniforms: Array) -> Array:
+    """Turn numbers from [0, 1) into integers from 0 to total - 1."""
+    return xp.minimum((uniforms * total).astype(np.int64), total - 1)
 
 
-def holders(xp: Any, tickets: Array, uniforms: Array) -> Array:
-    """Return the row that each number draws; row 0 if none has a ticket."""
-    ends = tickets.cumsum()
-    return xp.searchsorted(ends, drawn(xp, ends[-1], uniforms), side="right")
+def inverse_cdf(xp: Any, ends: Array, uniforms: Array) -> Array:
+    """Return the row that each number draws, given cumulative weights; row 0 if all are zero."""
+    return xp.searchsorted(ends, below(xp, ends[-1], uniforms), side="right")

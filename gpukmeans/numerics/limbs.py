@@ -7,13 +7,11 @@ nothing, so partial sums merge exactly and a row can be taken out again.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Rows
 from gpukmeans.numerics.types import Array, HostArray
 
 LIMB_BITS = 32
@@ -31,67 +29,17 @@ FRACTION_BITS = (1 << 52) - 1
 INFINITY_BITS = 0x7FF << 52
 UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
 
-_PRECISION = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
-
 
 def limb_span(smallest: float, largest: float, precision: int = 53) -> range:
     """Return the limbs that magnitudes in this range, of so many significant bits, can touch."""
     lowest_bit = max(math.frexp(smallest)[1] - precision, -1074) if smallest else -1074
-    highest_bit = math.frexp(largest)[1] - 1
-    return range(
-        (lowest_bit - LOWEST_BIT) // LIMB_BITS, (highest_bit - LOWEST_BIT) // LIMB_BITS + 1
-    )
-
-
-def sum_span(rows: Rows, weights: Rows | None) -> range:
-    """Return the limbs that the sums of w·x and of w need."""
-    smallest, largest = min(rows.smallest, 1.0), max(rows.largest, 1.0)
-    if weights is not None and weights.largest > 0:
-        return limb_span(smallest * weights.smallest, largest * weights.largest)
-    return limb_span(smallest, largest, _PRECISION.get(rows.values.dtype.name, 1))
+    first, last = lowest_bit - LOWEST_BIT, math.frexp(largest)[1] - 1 - LOWEST_BIT
+    return range(first // LIMB_BITS, last // LIMB_BITS + 1)
 
 
 def sum_columns(n_features: int) -> int:
     """Return the columns of a cluster's sums: the rows' own, the weight, and padding."""
     return (n_features // SUM_COLUMNS_STEP + 1) * SUM_COLUMNS_STEP
-
-
-def empty_sums(
-    backend: Backend, rows: Rows, weights: Array | None, n_clusters: int, known: Rows | None = None
-) -> ClusterSums:
-    """`known` is the range of the weights, if it has been measured."""
-    (n_rows, n_features), xp = rows.values.shape, backend.xp
-    span = sum_span(rows, None if weights is None else known or backend.load(weights[:, None]))
-    limbs = backend.empty((n_clusters, len(span), sum_columns(n_features)), np.int64)
-    limbs.fill(0)
-    return ClusterSums(limbs, span.start, xp.full(n_rows, UNASSIGNED, np.int32), backend.zeros(1))
-
-
-def merged(a: ClusterSums, b: ClusterSums) -> ClusterSums:
-    """Add the sums of two shards, on the host. Each has the limbs that its own rows need."""
-    first = min(a.first_limb, b.first_limb)
-    count = max(part.first_limb + part.limbs.shape[1] for part in (a, b)) - first
-    limbs = np.zeros((len(a.limbs), count, a.limbs.shape[2]), np.int64)
-    for part in a, b:
-        limbs[:, part.first_limb - first :][:, : part.limbs.shape[1]] += part.limbs
-    return ClusterSums(limbs, first, None, a.moved + b.moved)
-
-
-def widened(backend: Backend, sums: ClusterSums, span: range) -> ClusterSums:
-    """Return the same sums, with room for the limbs of this span too."""
-    n_clusters, count, n_columns = sums.limbs.shape
-    first, stop = min(sums.first_limb, span.start), max(sums.first_limb + count, span.stop)
-    if stop - first == count:
-        return sums
-    limbs = backend.empty((n_clusters, stop - first, n_columns), np.int64)
-    limbs.fill(0)
-    limbs[:, sums.first_limb - first :][:, :count] = sums.limbs
-    return replace(sums, limbs=limbs, first_limb=first)
-
-
-def pooled(xp: Any, sums: ClusterSums) -> ClusterSums:
-    """Return the sums of all clusters as those of one."""
-    return replace(sums, limbs=sums.limbs.sum(axis=0, keepdims=True), moved=xp.zeros(1, np.int64))
 
 
 def split(xp: Any, values: Array, span: range) -> Iterator[tuple[int, Array]]:

@@ -15,11 +15,7 @@ MAX_STEPS = 300  # enough to halve from a fill value down to the last bit of an 
 
 
 def find_roots(
-    xp: Any,
-    function: Callable[[Array, Array], Array],
-    low: Array,
-    high: Array,
-    precision: float,
+    xp: Any, function: Callable[[Array, Array], Array], low: Array, high: Array, precision: float
 ) -> Array:
     """`function(ids, points)` evaluates some of the functions. Each is -1 at low and 1 at high."""
     roots = low.copy()
@@ -44,10 +40,8 @@ def find_roots(
             is_smooth = (rise * rise < place) & ((1 - rise) * (1 - rise) < 1 - place)
             step = fa / (fb - fa) * fc / (fb - fc)
             step = step + (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
-            step = xp.minimum(
-                xp.maximum(xp.where(is_smooth, step, 0.5), least_step), 1 - least_step
-            )
-            x = a + step * (b - a)
+            step = xp.maximum(xp.where(is_smooth, step, 0.5), least_step)
+            x = a + xp.minimum(step, 1 - least_step) * (b - a)
         left = xp.flatnonzero((fa != 0) & (least_step < 0.5))
         ids, a, b, fa, fb, x = (array[left] for array in (ids, a, b, fa, fb, x))
     return roots

@@ -1,9 +1,8 @@
-"""Keeping a search's journal on disk, and telling whether a file is that of this fit."""
+"""Keeping a search's progress on disk, and telling whether a file is that of this fit."""
 
 import copy
 import hashlib
 import operator
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,11 +30,11 @@ class Checkpoint:
     """`settings` are the parameters that the result depends on, as JSON values."""
 
     def __init__(
-        self, path: str | os.PathLike[str], data: Dataset, limit: float, settings: dict[str, Any]
+        self, path: Any, data: Dataset, n_clusters: int, limit: float, settings: dict[str, Any]
     ) -> None:
         self.path, self.backend, self.limit = Path(path), data.backend, limit
-        self.shape = data.n_clusters, data.n_features
-        digest = data.executor.fold(_digest, operator.add) % 2**64
+        self.shape = n_clusters, data.n_features
+        digest = data.executor.reduce(_digest, operator.add) % 2**64
         self.identity: dict[str, Any] = {
             "format": FORMATS[-1],
             "parameters": settings,
@@ -45,18 +44,16 @@ class Checkpoint:
 
     @contextmanager
     def recording(self, random_state: np.random.RandomState) -> Iterator[CheckpointState]:
-        journal, start = (
-            CheckpointState(self.save, self._open(random_state)),
-            random_state.get_state(),
-        )
+        state = CheckpointState(self.save, self._open(random_state))
+        start = random_state.get_state()
         try:
-            yield journal
-            self._write(journal.progress)
+            yield state
+            self._write(state.progress)
         except BaseException as error:
             random_state.set_state(start)  # or the same call would no longer be the same fit
             if not isinstance(error, Exception):  # Ctrl-C, or an exit from a signal's handler
                 with suppress(OSError):
-                    self._write(journal.progress)
+                    self._write(state.progress)
             raise
 
     def save(self, progress: Progress) -> None:

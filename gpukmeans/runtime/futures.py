@@ -19,9 +19,9 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.lock = threading.Lock()
-        self.n_free = 0  # threads, less the offers that are open or running
+        self.n_free = 0  # threads, less the futures that are open or running
 
     def claim(self, run: Callable[[], None]) -> None:
         with self.lock, suppress(RuntimeError):  # the process is ending, or may start no more
@@ -29,7 +29,7 @@ class _Pool:
             if self.n_free < 0:
                 threading.Thread(target=self._serve, name="gpukmeans", daemon=True).start()
                 self.n_free += 1
-            self.offers.put(run)
+            self.queue.put(run)
 
     def release(self) -> None:
         with self.lock:
@@ -37,7 +37,7 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            self.offers.get()()
+            self.queue.get()()
 
 
 _pool = _Pool()

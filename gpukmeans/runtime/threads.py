@@ -7,6 +7,7 @@ caller works too, and comes back to Python between chunks, which lets Ctrl-C thr
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.runtime.futures import Future, Result
@@ -40,7 +41,6 @@ def spread(
         return [work(0, count)]
     starts = list(reversed(range(0, count, length)))
     results: list[Result] = []
-    abandoned: list[bool] = []
 
     def drain() -> None:
         while True:
@@ -51,42 +51,41 @@ def spread(
                 return
             results.append(work(start, min(start + length, count)))
 
-    def help_drain() -> None:
+    with helpers(drain, min(n_threads, len(starts)) - 1):
+        drain()
+    return results
+
+
+@contextmanager
+def helpers(work: Callable[[], Result], count: int) -> Iterator[list[Result]]:
+    """Let up to `count` threads call `work` during the block. The list then has their results."""
+    results: list[Result] = []
+    abandoned: list[bool] = []
+
+    def help_out() -> None:
         _helping.abandoned = abandoned
         try:
-            drain()
+            stop_if_abandoned()
+            results.append(work())
         finally:
             _helping.abandoned = ()
 
-    offers: list[Future[None]] = []
+    stop_if_abandoned()
+    futures: list[Future[None]] = []
     try:
-        for _ in range(min(n_threads, len(starts)) - 1):  # Ctrl-C may come while a thread starts
-            offers.append(Future(help_drain))
-        drain()
-        for offer in offers:
-            offer.results()
+        for _ in range(count):  # Ctrl-C may come while a thread starts
+            futures.append(Future(help_out))
+        yield results
+        for future in futures:
+            future.results()
     except BaseException:
         abandoned.append(True)
-        for offer in offers:
-            offer.settle()
+        for future in futures:
+            future.settle()
         raise
-    return results
 
 
 def stop_if_abandoned() -> None:
     """Ctrl-C reaches only the main thread, and a helper's chunk may be a whole fit."""
     if _helping.abandoned:
         raise CancelledError
-
-
-def one_ahead(reads: Sequence[Callable[[], Result]]) -> Iterator[Result]:
-    """Yield what each read returns, while the next is already under way."""
-    pending: Future[Result] | None = None
-    try:
-        for index, read in enumerate(reads):
-            done = (pending.results() if pending else []) or [read()]
-            pending = Future(reads[index + 1]) if index + 1 < len(reads) else None
-            yield done.pop()
-    finally:
-        if pending:  # its file may be about to close
-            pending.settle()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks import families, quality
 from gpukmeans import KMeans
 from gpukmeans.algorithms.seeding.coreset import representative_sample
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.shard import Shard
 from tests.support.checks import assert_same_fit, column, plainly
@@ -128,8 +128,8 @@ def test_sparse_far_groups_are_found(engine, method):
 def test_the_sample_weighs_each_far_group_rightly():
     X, labels = far_groups(0, 20_000, 200)
     for seed in range(5):
-        data = Dataset.whole(ArrayBackend(), np.c_[X, labels], None, 14)
-        shard = representative_sample(data, 2048, np.random.RandomState(seed)).only_shard
+        data = Dataset.whole(ArrayBackend(), np.c_[X, labels], None)
+        shard = representative_sample(data, 14, 2048, np.random.RandomState(seed)).only_shard
         found = np.bincount(shard.rows.values[:, -1].astype(int), shard.weights)
         np.testing.assert_allclose(found / found.sum(), np.bincount(labels) / len(X), rtol=0.1)
 

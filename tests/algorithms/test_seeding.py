@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, k_means, kmeans_plusplus
 from gpukmeans.algorithms.seeding.rows import plusplus_rows, random_rows
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.execution.dataset import Dataset
 from tests.support.checks import blobs, column
 from tests.support.data import KINDS, make_data
@@ -17,8 +17,8 @@ from tests.support.data import KINDS, make_data
 
 def seed_on(backend, method, X, n_clusters, weights=None, seed=0):
     with backend.active():
-        data = Dataset.whole(backend, X, weights, n_clusters)
-        return backend.to_host(data.take(method(data, np.random.RandomState(seed))))
+        data = Dataset.whole(backend, X, weights)
+        return backend.to_host(data.take(method(data, n_clusters, np.random.RandomState(seed))))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -17,7 +17,7 @@ from sklearn.datasets import load_wine
 import gpukmeans
 from gpukmeans import KMeans, MixedKMeans
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.cli.main import CLI_MODULES, main
 from gpukmeans.functions.saving import save
 from tests.support.checks import blobs, run_python

@@ -188,7 +188,7 @@ def test_nothing_of_the_callers_is_changed():
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 def test_bad_value_is_named_and_the_earlier_fit_survives(value, word, dtype, monkeypatch):
-    monkeypatch.setattr("gpukmeans.estimators.query.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("gpukmeans.execution.planning.PASS_BYTES", 10_000)
     model = fit(blobs(20, 3), blobs(2, 3), max_iter=1)
     before = pickle.dumps(model)
     X = blobs(700, 3).astype(dtype)

@@ -8,6 +8,8 @@ that these tests can fail.
 import numpy as np
 import pytest
 
+from gpukmeans.backends import ops
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.numerics import frame
 from gpukmeans.numerics.frame import Frame
 from gpukmeans.numerics.metrics import minkowski
@@ -33,9 +35,9 @@ def misleading_rounding(error, level):
 
 def gpu_label(X, centers, screen, cut, errors=(0, 0)):
     """`errors` are added to the two centers' scores."""
-    from gpukmeans.backends.cuda import assigner, discovery
+    from gpukmeans.backends.cuda import assigner
 
-    backend = discovery.open_backend(None)
+    backend = open_backend(None)
     identity = Frame(np.zeros(X.shape[1]), 1.0, 2.0**-48)
     with backend.active():
         screened = assigner.ScreenedRows(backend, backend.put(X), 2, identity, screen)
@@ -127,7 +129,7 @@ def test_float32_rounding(screen, cut, monkeypatch):
     X = centers[3:].mean(axis=0) + 1e-4 * rng.normal(size=(500, 8))
     backend = screen()
     with backend.active():
-        labels = backend.to_host(backend.nearest(backend.load(X), backend.put(centers)))
+        labels = backend.to_host(ops.nearest(backend, ops.load(backend, X), backend.put(centers)))
     assert np.array_equal(labels, oracle.assign(X, centers)[0]) != cut
 
 
@@ -141,5 +143,5 @@ def test_float32_powers(engine, p):
     wanted = (np.abs(X[:, None] - centers) ** p).sum(axis=2).argmin(axis=1)
     backend = engine()
     with backend.active():
-        labels = backend.nearest(backend.load(X, minkowski(p)), backend.put(centers))
+        labels = ops.nearest(backend, ops.load(backend, X, minkowski(p)), backend.put(centers))
         assert backend.to_host(labels).tolist() == wanted.tolist()

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, kmeans_batched
 from gpukmeans.algorithms.batched import lloyd_together
-from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.execution.batch import Stack
+from gpukmeans.backends.array_backend import ArrayBackend
+from gpukmeans.execution.batch import Batch
 from tests.support.checks import assert_equals_oracle, assert_same_fit, column
 from tests.support.fixtures import in_chunks
 
@@ -49,8 +49,8 @@ def test_the_last_step_leaves_no_cluster_empty(engine):
     together = kmeans_batched(np.stack([X, X]), 3, init=starts, max_iter=1)
     assert_array_equal(together.centers[0], model.cluster_centers_)
     assert_array_equal(together.labels[0], model.labels_)
-    stack = Stack(ArrayBackend(), np.stack([X, X]), np.ones((2, 4)), 3)  # as a GPU solves them
-    centers = lloyd_together(stack, starts.astype(float), max_iter=1, tol=0, relocate=True)
+    batch = Batch(ArrayBackend(), np.stack([X, X]), np.ones((2, 4)))  # as a GPU solves them
+    centers, _ = lloyd_together(batch, starts.astype(float), max_iter=1, tol=0, relocate=True)
     assert_array_equal(centers, together.centers)
 
 

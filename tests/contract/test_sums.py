@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpukmeans import KMeans, pairwise_distances
+from gpukmeans.backends import ops
 from tests.support import oracle
 from tests.support.checks import blobs
 
@@ -44,7 +45,7 @@ def test_random_sums(engine):
         assert mean_of(values) == math.fsum(values) / len(values)
         backend, terms = engine(), np.abs([*values, large])
         with backend.active():
-            assert backend.total(backend.put(terms)) == sum(map(Fraction, terms))
+            assert ops.total(backend, backend.put(terms)) == sum(map(Fraction, terms))
 
     check()
 
@@ -63,7 +64,7 @@ def test_chunks_of_a_query_join_up(engine, monkeypatch):
     X, weights = blobs(100, 3), np.arange(100.0)
     model = KMeans(5, init=X[:5], max_iter=1).fit(X)
     labels, squared = oracle.assign(X, model.cluster_centers_)
-    monkeypatch.setattr("gpukmeans.estimators.query.CHUNK_BYTES", 2000)
+    monkeypatch.setattr("gpukmeans.execution.planning.PASS_BYTES", 2000)
     found_labels, distances = model.assign(X)
     assert_array_equal(found_labels, labels)
     assert_array_equal(distances, np.sqrt(squared).astype(np.float32), strict=True)

@@ -21,7 +21,7 @@ from sklearn.utils import estimator_checks
 
 from gpukmeans import KMeans, MixedKMeans, VDMEncoder
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.tables import encoding, exact_sums, profiles
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.exact_sums import Crosstab

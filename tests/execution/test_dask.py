@@ -43,7 +43,7 @@ def test_uneven_and_empty_chunks(client, metric, max_iter):
 
 @pytest.mark.parametrize("fetched", [0, 1 << 20])
 def test_seeding_from_a_sample(client, fetched, monkeypatch):
-    monkeypatch.setattr(effort, "sample_size", lambda data: 64)
+    monkeypatch.setattr(effort, "sample_size", lambda data, k: 64)
     monkeypatch.setattr(effort, "TRIAL_WORK", 0)
     monkeypatch.setattr(dask_executor, "MAX_FETCHED_BYTES", fetched)
     monkeypatch.setattr(dask_executor, "FAN_IN", 2)
@@ -90,18 +90,16 @@ def test_refusals(client, options, message):
         KMeans(2, **options).fit(da.from_array(X, chunks=200))
 
 
-def test_a_shard_answers_one_question_at_a_time():
+def test_a_shard_runs_one_task_at_a_time():
     block, busy = dask_executor._Block(X, np.asarray, 0, None, EUCLIDEAN, 2, 1, "cpu", 1), []
 
-    def question(shard):
+    def task(shard):
         busy.append(shard)
         time.sleep(0.01)
         return len(busy), busy.pop()
 
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(dask_executor._answer, [block] * 8, [question] * 8)) == {
-            (1, block.shard)
-        }
+        assert set(pool.map(dask_executor._run_on, [block] * 8, [task] * 8)) == {(1, block.shard)}
     assert_array_equal(pickle.loads(pickle.dumps(block)).shard.rows.values, X)
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from gpukmeans import KMeans, kmeans_plusplus, select_k
 from gpukmeans.algorithms import effort
 from gpukmeans.backends import selection
+from gpukmeans.backends.job import Job
 from gpukmeans.execution import memory
 from gpukmeans.inputs.validation import as_bytes
 from gpukmeans.runtime import threads
@@ -127,7 +128,7 @@ def test_what_cannot_be_streamed_is_not_read(monkeypatch):
 
 
 def test_numpy_integers_do_not_overflow_a_plan():
-    job = selection.Job(np.broadcast_to(np.float32(0), (10**7, 768)), 8, 20)
+    job = Job(np.broadcast_to(np.float32(0), (10**7, 768)), 8, 20)
     assert memory.needs_of(job, selection.cpu_backend(np.int32(1), job)).of(10**7) > 2**34
 
 
@@ -185,7 +186,7 @@ def test_host_rows_larger_than_the_gpu(machine, monkeypatch):
     assert n_uploads_aside() > 1
 
 
-def test_rows_are_not_read_for_questions_that_need_none(monkeypatch):
+def test_rows_are_not_read_for_tasks_that_need_none(monkeypatch):
     in_chunks(monkeypatch, 10, 10**9)
     source = Counted(blobs(200, 3))
     KMeans(3, init=source.array[:3], max_iter=2, tol=0).fit(source)

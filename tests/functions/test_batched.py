@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans, kmeans_batched
 from gpukmeans.algorithms.batched import lloyd_together
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.execution import memory
-from gpukmeans.execution.batch import Stack
+from gpukmeans.execution.batch import Batch, Problem
 from tests.support import oracle
 from tests.support.checks import blobs, plainly
 
@@ -57,7 +57,7 @@ def test_each_problem_stops_and_relocates_by_itself(engine):
     relocate=st.booleans(),
     is_weighted=st.booleans(),
 )
-def test_a_stack_equals_the_oracle(
+def test_a_batch_equals_the_oracle(
     seed, shape, n_clusters, n_values, dtype, tol, relocate, is_weighted
 ):
     rng = np.random.default_rng(seed)
@@ -66,13 +66,12 @@ def test_a_stack_equals_the_oracle(
     starts = rng.integers(2 * n_values, size=(shape[0], n_clusters, shape[2])).astype(float)
     weights = rng.integers(3, size=shape[:2]) + np.eye(1, shape[1]) / 3 if is_weighted else None
     rules = {"max_iter": 8, "tol": tol, "relocate": relocate}
-    stack = Stack(ArrayBackend(), data, weights, n_clusters)
-    centers = lloyd_together(stack, starts, **rules)
-    for i, problem in enumerate(stack.problems()):
+    centers, assignment = lloyd_together(Batch(ArrayBackend(), data, weights), starts, **rules)
+    for i in range(len(data)):
         wanted = oracle.fit(data[i], starts[i], weights[i] if is_weighted else None, **rules)
         assert_array_equal(centers[i], wanted.cluster_centers_)
-        assert_array_equal(stack.labels()[i], wanted.labels_)
-        assert float(problem.inertia()) == wanted.inertia_
+        assert_array_equal(assignment.labels()[i], wanted.labels_)
+        assert float(Problem(assignment, i).inertia) == wanted.inertia_
 
 
 @pytest.mark.parametrize("engine", ["cpu", "cublas"], indirect=True)

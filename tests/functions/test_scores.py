@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 
 from gpukmeans import KMeans, select_k, silhouette_samples, silhouette_score
 from gpukmeans.algorithms.scores.stratified import StratifiedSampler
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends import ops
 from tests.support.checks import assert_same_fit, blobs, column, plainly
 from tests.support.fixtures import peak_bytes
 
@@ -77,10 +77,10 @@ def test_memory_is_bounded(engine):
 
 def test_select_k_on_wine(monkeypatch):
     X, loads = scale(load_wine().data), []
-    load = ArrayBackend.load
-    monkeypatch.setattr(ArrayBackend, "load", lambda *a: loads.append(a[1] is X) or load(*a))
+    load = ops.load
+    monkeypatch.setattr(ops, "load", lambda *a: loads.append(a[1] is X) or load(*a))
     found = select_k(X, [4, 1, 2, 3, 3], random_state=0)
-    assert found.best_k == 3 and list(found.models) == [1, 2, 3, 4] and sum(loads) <= 1
+    assert found.best_k == 3 and list(found.models) == [1, 2, 3, 4] and sum(loads) == 1
     assert_same_fit(found.best_model, KMeans(3, random_state=0).fit(X))
     assert not found.sampled and "best" in repr(found).splitlines()[3]
     table = pd.DataFrame(found.table).set_index("k")

@@ -96,5 +96,5 @@ def test_cuda_without_a_gpu_says_what_to_do():
 
 
 def test_auto_without_a_gpu_takes_the_cpu(monkeypatch):
-    monkeypatch.setattr("gpukmeans.backends.selection.Job.repays_upload", True)
+    monkeypatch.setattr("gpukmeans.backends.job.Job.repays_upload", True)
     assert KMeans(2).fit(GOOD).device_ == "cpu"

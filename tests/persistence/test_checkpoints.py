@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from gpukmeans import KMeans
 from gpukmeans.algorithms import checkpoint_state, effort, search
 from gpukmeans.algorithms.callbacks import Callback
-from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.assignment import Assignment
 from gpukmeans.persistence import checkpoints
 from gpukmeans.persistence.records import FORMATS
 from tests.persistence.test_saving import rewritten, short_name
@@ -35,7 +35,7 @@ def path(tmp_path):
 @pytest.fixture
 def sampled(monkeypatch):
     """Seed small problems by a fit on a sample."""
-    monkeypatch.setattr(effort, "sample_size", lambda data: 60 * (data.n_rows >= len(X)))
+    monkeypatch.setattr(effort, "sample_size", lambda data, k: 60 * (data.n_rows >= len(X)))
 
 
 def members_of(path):
@@ -84,17 +84,17 @@ def test_a_kept_checkpoint_resumes_from_its_centers(kept, path, monkeypatch):
         assert_same_fit(model, case.model(None).fit(data))
 
 
-def other_proposals(data, run, descend, *limits, **options):
+def other_proposals(assign, run, descend, *limits, **options):
     return min(run, descend(run.centers[::-1].copy(), 5), key=lambda found: found.inertia)
 
 
-@pytest.mark.parametrize("refine", [other_proposals, lambda data, run, *_, **__: run])
+@pytest.mark.parametrize("refine", [other_proposals, lambda assign, run, *_, **__: run])
 @pytest.mark.parametrize("iteration", [1, 7])
 def test_a_search_with_other_steps_resumes_from_the_centers(refine, iteration, path, monkeypatch):
     case = Case({"n_clusters": 13}, 1, "refining", iteration)
     trials = [np.roll(rows(360), shift, axis=0)[::28] for shift in range(3)]
 
-    def three_trials(data, run, descend, *limits, **options):
+    def three_trials(assign, run, descend, *limits, **options):
         return min([run] + [descend(each, 4) for each in trials], key=lambda found: found.inertia)
 
     monkeypatch.setattr(search, "refine", three_trials)
@@ -189,7 +189,7 @@ def test_the_same_fit_resumes_with_the_same_generator(bits, sampled, path, monke
     )
     assert interrupted(model, X, 1) and interrupted(model, X, 4)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Dataset, "labels", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(Assignment, "labels", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         model.fit(X)  # after the search
     assert_same_fit(model.fit(X), whole.fit(X))
     assert model.random_state.random_sample() == whole.random_state.random_sample()

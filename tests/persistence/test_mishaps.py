@@ -16,13 +16,14 @@ import numpy as np
 import pytest
 
 from gpukmeans import KMeans
+from gpukmeans.execution import planning
 from gpukmeans.persistence import checkpoints
 from gpukmeans.runtime import futures, threads
 from tests.persistence.test_saving import ODD_VALUES, places, rewritten
 from tests.saved import FOLDER
 from tests.saved.checkpoints import CASES, rows
 from tests.support.checks import assert_same_fit, blobs, plainly
-from tests.support.fixtures import interrupted
+from tests.support.fixtures import Counted, interrupted
 
 X = blobs(60, 2, dtype=np.float64)
 
@@ -146,7 +147,10 @@ def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
     monkeypatch.setattr(futures, "_pool", futures._Pool())
     monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError))
     assert sorted(threads.spread(lambda start, stop: start, 6, 2, n_threads=3)) == [0, 2, 4]
-    assert list(threads.one_ahead([lambda: 1, lambda: 3])) == [1, 3]
+    rows = blobs(30, 3)
+    model = KMeans(2, random_state=0).fit(rows)
+    monkeypatch.setattr(planning, "PASS_BYTES", 1000)  # each chunk would be read ahead
+    assert model.predict(Counted(rows)).tolist() == model.labels_.tolist()
 
 
 def test_an_interrupt_ends_a_helpers_long_chunk():

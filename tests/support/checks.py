@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpukmeans import KMeans
 from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends.array_backend import ArrayBackend
+from gpukmeans.backends.cuda import tiles
 from tests.support import oracle
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +57,13 @@ def plainly(compute):
     """Return what `compute` gives on plain NumPy, whichever backend the test runs on."""
     with mock.patch.object(selection, "select_backend", lambda *job: ArrayBackend()):
         return compute()
+
+
+def held_to(screen, backend):
+    """Make a Triton backend use one screen, wherever the metric has a choice."""
+    if screen:
+        backend.screens_for = lambda metric, *shape: [screen if metric.has_means else tiles.POWERS]
+    return backend
 
 
 def run_python(*arguments, cwd=ROOT, **options):

@@ -12,6 +12,7 @@ from sklearn.utils import estimator_checks
 
 from gpukmeans.algorithms import effort
 from gpukmeans.algorithms.callbacks import Callback
+from gpukmeans.algorithms.checkpoint_state import ResumableRun
 from gpukmeans.execution import memory, planning
 from gpukmeans.persistence import checkpoints
 
@@ -33,7 +34,7 @@ def method(request, monkeypatch):
     if request.param != "greedy":
         monkeypatch.setattr(effort, "MAX_SMALL_WORK", 0)
     if request.param == "sampled":
-        monkeypatch.setattr(effort, "sample_size", lambda data: data.n_rows // 2 + 1)
+        monkeypatch.setattr(effort, "sample_size", lambda data, k: data.n_rows // 2 + 1)
 
 
 class Counted:
@@ -51,7 +52,7 @@ def in_chunks(patch, length, spare):
     """Stream every fit in chunks of so many rows, with so many bytes to keep between passes."""
     stream = planning.Stream
     patch.setattr(memory, "budget_of", lambda *job: 0)
-    patch.setattr(planning, "_fewest_rows", lambda needs: length)
+    patch.setattr(planning, "_min_rows", lambda needs: length)
     patch.setattr(planning, "Stream", lambda shards, _, ahead: stream(shards, spare, ahead))
 
 
@@ -78,7 +79,8 @@ def interrupted(model, rows, n_steps):
     steps = itertools.count(1)
 
     def step(self, iteration, centers):
-        if sys._getframe(1).f_locals["self"].journal.save and next(steps) == n_steps:
+        run = sys._getframe(1).f_locals["self"]
+        if isinstance(run, ResumableRun) and next(steps) == n_steps:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:

@@ -33,14 +33,14 @@ def propose_half_moves(
         return
 
     halves, half_weights = splits.centers[sources, sides], splits.weights[sources, sides]
-    distances = data.distances_between(halves, centers)
+    backend = data.backend_for(halves, len(centers))
+    distances = backend.to_host(data.distances_on(backend, halves, centers))
     matrix = ward_costs(distances, half_weights[:, None], weights)
     matrix[np.arange(len(sources)), sources] = np.inf
     targets, costs, gains = matrix.argmin(axis=1), matrix.min(axis=1), splits.gains[sources]
     order = np.argsort(costs - gains, kind="stable")
-    for move in order[is_worth_trying(gains, costs, inertia, MIN_PROMISE)[order]][
-        :MAX_TRIES
-    ].tolist():
+    order = order[is_worth_trying(gains, costs, inertia, MIN_PROMISE)[order]]
+    for move in order[:MAX_TRIES].tolist():
         proposal, source, target = centers.copy(), sources[move], targets[move]
         proposal[source] = splits.centers[source, 1 - sides[move]]
         share = half_weights[move] / (half_weights[move] + weights[target])

@@ -11,46 +11,42 @@ from gpukmeans.algorithms.refinement.row_moves import propose_row_moves
 from gpukmeans.algorithms.refinement.splits import OUTLIER_COST
 from gpukmeans.algorithms.refinement.swaps import propose_swaps
 from gpukmeans.execution import tasks
-from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.labelings import Shares
+from gpukmeans.execution.assignment import Assignment, NearestCenter
+from gpukmeans.execution.labelings import Costs
 from gpukmeans.numerics.types import Array
 
 TRIAL_ITERATIONS = 12
 # Data without clusters offers slight gains without end. They are measured against one cluster's
 # share of the inertia, as that is about what a misplaced center costs.
 SLIGHT_GAIN, MAX_SLIGHT_GAINS = Fraction(1, 100), 4
-MAX_ROW_MOVE_CELLS = 1 << 15  # rows times clusters
+MAX_ROW_MOVE_PAIRS = 1 << 15  # rows times clusters
+
+Descend = Callable[[Array, int], Clustering]
 
 
 def refine(
-    data: Dataset,
-    run: Clustering,
-    descend: Callable[[Array, int], Clustering],
-    max_iter: int,
-    trial_iter: int,
+    assign: NearestCenter, run: Clustering, descend: Descend, max_iter: int, trial_iter: int
 ) -> Clustering:
     """Improve a run. `descend(centers, count)` is Lloyd's algorithm.
 
     All iterations, the run's own too, count towards `max_iter`. Proposals that may well fail get
     only the first `trial_iter` of those added here.
     """
-    best, n_iter = run, run.n_iter
+    best, n_iter, n_clusters = run, run.n_iter, len(run.centers)
     last_trial = max_iter - max(max_iter // 4, TRIAL_ITERATIONS + 1)  # the rest is for converging
-    last_guess = n_iter + trial_iter - TRIAL_ITERATIONS
-    improved = run.converged and data.n_clusters > 1
+    last_unsure = n_iter + trial_iter - TRIAL_ITERATIONS
+    improved = run.converged and n_clusters > 1
     if improved and trial_iter == REFINED_ON_SAMPLE:
-        improved = _has_outliers(data, run)
+        improved = _has_outliers(assign(run.centers), run.inertia)
     n_slight = 0
 
     while improved and best.inertia > 0 and n_iter <= last_trial and n_slight < MAX_SLIGHT_GAINS:
         improved = False
-        for centers in _proposals(data, best, may_try=n_iter <= last_guess):
+        for centers in _proposals(assign, best.centers, may_try=n_iter <= last_unsure):
             trial = descend(centers, TRIAL_ITERATIONS)
             n_iter += trial.n_iter
             if improved := trial.inertia < best.inertia:
-                n_slight += (
-                    best.inertia - trial.inertia < SLIGHT_GAIN * best.inertia / data.n_clusters
-                )
+                n_slight += best.inertia - trial.inertia < SLIGHT_GAIN * best.inertia / n_clusters
                 best = trial
             if improved or n_iter > last_trial:
                 break
@@ -62,15 +58,13 @@ def refine(
     return replace(best, n_iter=n_iter)
 
 
-def _has_outliers(data: Dataset, run: Clustering) -> bool:
-    data.assign(run.centers)
-    greatest = data.executor.fold(partial(tasks.largest, Shares(data.nearest)), max)
-    return bool(greatest > OUTLIER_COST * float(run.inertia / data.weights.n_positive))
+def _has_outliers(assignment: Assignment, inertia: Fraction) -> bool:
+    data = assignment.data
+    greatest = data.executor.reduce(partial(tasks.largest, Costs(assignment.labeling)), max)
+    return float(greatest) > OUTLIER_COST * float(inertia / data.weights.n_positive)
 
 
-def _proposals(data: Dataset, best: Clustering, may_try: bool) -> Iterator[Array]:
-    data.assign(best.centers)
-    yield from propose_swaps(data, may_try)
-    if data.n_rows * data.n_clusters <= MAX_ROW_MOVE_CELLS:
-        data.assign(best.centers)
-        yield from propose_row_moves(data)
+def _proposals(assign: NearestCenter, centers: Array, may_try: bool) -> Iterator[Array]:
+    yield from propose_swaps(assign(centers), may_try)
+    if assign.data.n_rows * len(centers) <= MAX_ROW_MOVE_PAIRS:
+        yield from propose_row_moves(assign(centers))

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.seeding.merging import ward_costs
-from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.labelings import Labeling
-from gpukmeans.execution.shard import Shard
+from gpukmeans.execution.assignment import Assignment, best_centers
+from gpukmeans.execution.shard import Labeling, Shard
 from gpukmeans.numerics.types import Array, HostArray
 
 
-def propose_row_moves(data: Dataset) -> Iterator[Array]:
+def propose_row_moves(assignment: Assignment) -> Iterator[Array]:
     """Yield the centers after every move that would pay alone, and then after the best only."""
-    question = partial(_paying_moves, data.nearest, data.cluster_weights(data.nearest))
-    rows, targets, gains = map(np.concatenate, zip(*data.executor.each(question), strict=True))
+    task = partial(_paying_moves, assignment.labeling, assignment.weights())
+    found = assignment.data.executor.map(task)
+    rows, targets, gains = map(np.concatenate, zip(*found, strict=True))
     choices: list[Any] = [slice(None), [gains.argmax()]][: len(rows)] if len(rows) else []
-    for labeling in [data.moved(rows[chosen], targets[chosen]) for chosen in choices]:
-        yield data.update(labeling).centers
+    for chosen in choices:
+        yield best_centers(assignment.moved(rows[chosen], targets[chosen])).centers
 
 
 def _paying_moves(nearest: Labeling, totals: HostArray, shard: Shard) -> tuple[HostArray, ...]:
@@ -30,10 +30,8 @@ def _paying_moves(nearest: Labeling, totals: HostArray, shard: Shard) -> tuple[H
     backend, rows = shard.backend, np.arange(shard.n_rows)
     labels = backend.to_host(shard.labels(nearest))
     weights = backend.to_host(shard.weighted(backend.xp.ones(shard.n_rows)))
-    centers = backend.put(nearest.centers)
-    distances = backend.to_host(
-        backend.distance_matrix(shard.rows, centers, np.dtype(float), False)
-    )
+    centers, wide = backend.put(nearest.centers), np.dtype(np.float64)
+    distances = backend.to_host(backend.distance_matrix(shard.rows, centers, wide, as_roots=False))
 
     rest = totals[labels] - weights
     can_leave = rest > weights * 2.0**-20

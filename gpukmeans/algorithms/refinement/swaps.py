@@ -12,7 +12,7 @@ import numpy as np
 from gpukmeans.algorithms.refinement.half_moves import propose_half_moves
 from gpukmeans.algorithms.refinement.splits import is_material, is_worth_trying, split_all
 from gpukmeans.algorithms.seeding.merging import Merge, apply_merges, cheapest_merges, ranked
-from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.assignment import Assignment
 from gpukmeans.numerics.types import Array, HostArray
 
 # Of gain over cost. Between 1 and CLEAR_PROMISE a swap pays, but hardly for its iterations,
@@ -27,12 +27,12 @@ class Swap(NamedTuple):
     is_clear: bool
 
 
-def propose_swaps(data: Dataset, may_try: bool) -> Iterator[Array]:
-    """Yield new centers for the dataset's last assignment, boldest first, until one is taken."""
-    centers, splits = data.to_host(data.nearest.centers), split_all(data)
-    weights, ids = splits.weights[:, 0] + splits.weights[:, 1], np.arange(data.n_clusters)
+def propose_swaps(assignment: Assignment, may_try: bool) -> Iterator[Array]:
+    """Yield new centers to try, the largest change first, until one is taken."""
+    data, centers, splits = assignment.data, assignment.host_centers, split_all(assignment)
+    weights, ids = splits.weights[:, 0] + splits.weights[:, 1], np.arange(len(centers))
     costs, targets = cheapest_merges(data, centers, weights, ids, ids)
-    inertia = float(data.inertia())
+    inertia = float(assignment.inertia)
     swaps = _pair_up(ranked(costs, ids, targets), splits.gains, inertia)
 
     clear = [swap for swap in swaps if swap.is_clear]

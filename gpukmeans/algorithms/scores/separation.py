@@ -4,43 +4,43 @@ import math
 
 import numpy as np
 
-from gpukmeans.execution.dataset import Dataset
-from gpukmeans.numerics import fixed_point, limbs
+from gpukmeans.backends import ops
+from gpukmeans.execution.assignment import Assignment
+from gpukmeans.numerics import fixed_point
 from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.metrics import EUCLIDEAN
 from gpukmeans.numerics.types import Array
 
 
-def separation_scores(data: Dataset) -> tuple[float, float]:
-    """Return the Calinski-Harabasz and Davies-Bouldin scores of the last assignment.
-
-    Both are NaN for one cluster.
-    """
-    backend, xp, shard = data.backend, data.backend.xp, data.only_shard
-    weights, labels = data.cluster_weights(data.nearest), shard.labels(data.nearest)
+def separation_scores(assignment: Assignment) -> tuple[float, float]:
+    """Return the Calinski-Harabasz and Davies-Bouldin scores. Both are NaN for one cluster."""
+    data, shard = assignment.data, assignment.data.only_shard
+    backend, xp, wide = data.backend, data.backend.xp, np.dtype(np.float64)
+    weights, labels = assignment.weights(), shard.labels(assignment.labeling)
     used = np.flatnonzero(weights)
     if len(used) < 2:
         return math.nan, math.nan
-    sums, wide = limbs.empty_sums(backend, shard.rows, shard.weights, len(weights)), np.dtype(float)
+    sums = ops.empty_sums(backend, shard.rows, ops.range_of(backend, shard.weights), len(weights))
     backend.reduce(shard.rows, shard.weights, labels, sums)
-    means = backend.means(sums, data.nearest.centers, wide, False).centers
-    middle = backend.means(limbs.pooled(xp, sums), means[:1], wide, False).centers
+    means = ops.means(backend, sums, assignment.centers, wide, EUCLIDEAN).centers
+    middle = ops.pooled_means(backend, sums, means[:1], EUCLIDEAN)
     squares = shard.squared_distances(means, labels)
 
-    def gaps_between(some: Array, others: Array) -> Array:
-        return backend.to_host(backend.distance_matrix(backend.load(some), others, wide))
+    def distances(some: Array, others: Array) -> Array:
+        return backend.to_host(backend.distance_matrix(ops.load(backend, some), others, wide))
 
-    within = float(backend.total(squares, shard.weights))
-    between = math.fsum((gaps_between(means, middle)[:, 0] ** 2 * weights).tolist())
+    within = float(ops.total(backend, squares, shard.weights))
+    between = math.fsum((distances(means, middle)[:, 0] ** 2 * weights).tolist())
     n_rows = data.weights.n_positive
     calinski_harabasz = between / within * (n_rows - len(used)) / (len(used) - 1) if within else 1.0
 
     costs = shard.weighted(xp.sqrt(squares))
-    rate = fixed_point.scale_for(xp, costs.max(), data.n_rows, bits=52)  # `bincount` is then exact
-    totals = xp.bincount(labels, weights=xp.ceil(costs * rate), minlength=len(weights)) / rate
+    scale = fixed_point.scale_for(xp, costs.max(), data.n_rows, bits=52)  # for an exact `bincount`
+    totals = xp.bincount(labels, weights=xp.ceil(costs * scale), minlength=len(weights)) / scale
     radii, means = backend.to_host(totals)[used] / weights[used], means[backend.put(used)]
     worst = []
     for chunk in row_chunks(len(used), len(used), 1 << 20):
-        gaps = gaps_between(means[chunk], means)
-        ratios = (radii[chunk, None] + radii) / np.where(gaps > 0, gaps, np.inf)
+        apart = distances(means[chunk], means)
+        ratios = (radii[chunk, None] + radii) / np.where(apart > 0, apart, np.inf)
         worst += ratios.max(axis=1).tolist()
     return calinski_harabasz, math.fsum(worst) / len(used)

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpukmeans.backends.protocol import Backend, Rows, SilhouetteSums
+from gpukmeans.backends import ops
+from gpukmeans.backends.protocol import Backend, Rows
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.types import HostArray
 
@@ -27,39 +28,32 @@ def silhouettes(
     totals = np.array([math.fsum(part.tolist()) for part in np.split(weights, ends[:-1])])
     closing = np.zeros(len(labels))
     closing[ends - 1] = totals
-    tally = SilhouetteSums(
-        labels=backend.put(labels.astype(np.int32)),
-        weights=backend.put(weights),
-        closing=backend.put(closing),
-        running=xp.zeros(len(labels)),
-        own=xp.zeros(len(labels)),
-        other=xp.full(len(labels), np.inf),
-    )
+    given = map(backend.put, (labels.astype(np.int32), weights, closing))
+    sums = ops.SilhouetteSums(*given, *(xp.full(len(labels), at) for at in (0.0, 0.0, np.inf)))
 
     def add_tile(worker: Backend, tile: tuple[slice, slice]) -> None:
         first, second = tile
         some = replace(rows, values=rows.values[sources[first]])
-        distances = worker.distance_matrix(
-            some, worker.take(rows, sources[second]), np.dtype(float)
-        )
+        others = ops.take(worker, rows, sources[second])
+        distances = worker.distance_matrix(some, others, np.dtype(float))
         if first == second:  # a cosine may leave a trace there
             distances[(xp.arange(len(distances)),) * 2] = 0.0
         else:
-            worker.add_distances(distances.T, tally.part(second), tally.part(first))
-        worker.add_distances(distances, tally.part(first), tally.part(second))
+            ops.add_distances(worker, distances.T, sums.part(second), sums.part(first))
+        ops.add_distances(worker, distances, sums.part(first), sums.part(second))
 
     side = min(backend.tile_side, TILE_VALUES // rows.values.shape[1])
     blocks = list(row_chunks(len(labels), 1, side))
     for diagonal in range(2 * len(blocks) - 1):
         firsts = range(max(diagonal - len(blocks) + 1, 0), diagonal // 2 + 1)
-        backend.for_each(add_tile, [(blocks[i], blocks[diagonal - i]) for i in firsts])
+        ops.for_each(backend, add_tile, [(blocks[i], blocks[diagonal - i]) for i in firsts])
 
     rest = np.repeat(totals, np.diff(ends, prepend=0)) - weights
     for row in np.flatnonzero(rest < weights * 2.0**-20):  # there the subtraction loses its digits
         start, stop = np.searchsorted(labels, [labels[row], labels[row] + 1])
         rest[row] = math.fsum([*weights[start:stop].tolist(), -weights[row]])
     with np.errstate(divide="ignore", invalid="ignore"):
-        own, other = backend.to_host(tally.own) / rest, backend.to_host(tally.other)
+        own, other = backend.to_host(sums.own) / rest, backend.to_host(sums.other)
         found = (other - own) / np.maximum(own, other)
     result = np.empty(len(labels))
     result[order] = np.where(np.isfinite(found) & (rest > 0), found, 0.0)  # a lone row scores 0

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.backends import ops
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.memory import MERGE_CELLS
+from gpukmeans.execution.memory import MERGE_PAIRS
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.types import Array, HostArray
 
@@ -38,14 +39,14 @@ def cheapest_merges(
     others, masses = backend.put(centers[targets]), backend.put(weights[targets])
     places = backend.put(np.searchsorted(targets, sources))
     best, costs = xp.empty(len(sources), np.int64), xp.empty(len(sources))
-    for chunk in row_chunks(len(sources), len(targets), MERGE_CELLS):
+    for chunk in row_chunks(len(sources), len(targets), MERGE_PAIRS):
         own = places[chunk]
         distances = data.distances_on(backend, others[own], others)
         matrix, lines = ward_costs(distances, masses[own][:, None], masses), xp.arange(len(own))
         matrix[lines, own] = np.inf
         best[chunk] = matrix.argmin(axis=1)
         costs[chunk] = matrix[lines, best[chunk]]
-    costs, best = backend.all_to_host(costs, best)
+    costs, best = ops.all_to_host(backend, costs, best)
     return costs, targets[best]
 
 
@@ -56,7 +57,7 @@ def ranked(costs: HostArray, sources: HostArray, targets: HostArray) -> list[Mer
 def merge_down(data: Dataset, centers: HostArray, weights: HostArray, count: int) -> HostArray:
     """Merge clusters, the cheapest first and a few at a time, until `count` are left.
 
-    Merging makes other merges no cheaper, so a cost is renewed only when its turn nears.
+    Merging makes other merges no cheaper, so a cost is renewed only when it is among the least.
     `centers` is used up.
     """
     judged, weights = _sketch(centers, max(data.working_columns, SKETCH_COLUMNS)), weights.copy()
@@ -112,7 +113,6 @@ def apply_merges(centers: HostArray, weights: HostArray, merges: Iterable[Merge]
     for _, source, target in merges:
         if weights[source]:
             weights[target] += weights[source]
-            centers[target] += (centers[source] - centers[target]) * (
-                weights[source] / weights[target]
-            )
+            share = weights[source] / weights[target]
+            centers[target] += (centers[source] - centers[target]) * share
             weights[source] = 0

@@ -1,7 +1,7 @@
 """Starting centers for large problems, in a few passes over the rows.
 
 As in k-means|| (Bahmani et al., 2012), rounds of draws by distance give several times too many
-centers. Their cells are then merged, the cheapest first, until k are left.
+centers. Their clusters are then merged, the cheapest first, until k are left.
 """
 
 import math
@@ -10,14 +10,17 @@ from fractions import Fraction
 from functools import partial
 
 import numpy as np
+from numpy.random import RandomState
 
 from gpukmeans.algorithms.seeding.merging import merge_down
 from gpukmeans.algorithms.seeding.rows import random_rows
+from gpukmeans.backends import ops
+from gpukmeans.execution import sampling
+from gpukmeans.execution.assignment import Assignment, best_centers
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.execution.labelings import Cells, Shares
+from gpukmeans.execution.labelings import Costs, Extended
 from gpukmeans.execution.memory import seeding_batch
-from gpukmeans.execution.sampling import draw_with_total
-from gpukmeans.execution.shard import Shard
+from gpukmeans.execution.shard import Nearest, Shard, new_token
 from gpukmeans.numerics.types import Array, HostArray
 
 MAX_CYCLES = 32
@@ -27,70 +30,69 @@ OUTLIER_DISTANCE = 16  # times the mean
 OUTLIER_SHARE = 0.1  # of the cost
 
 
-def merged_cells(data: Dataset, random_state: np.random.RandomState) -> Array:
+def oversampled_centers(data: Dataset, n_clusters: int, rng: RandomState) -> Array:
     """Add two batches of centers to a first, and merge down to k. Ordinary data needs one cycle.
 
     The farthest groups take all the draws of a round, and hide the next farthest until they have a
     center. So while the last round cuts the cost steeply and still leaves outliers, the k centers
     become the first batch of another cycle.
     """
-    count = seeding_batch(data.n_clusters, data.n_features)
-    centers, last_cost = data.take(random_rows(data, random_state, count)), math.inf
+    count = seeding_batch(n_clusters, data.n_features)
+    centers, last_cost = data.take(random_rows(data, count, rng)), math.inf
     for cycle in range(MAX_CYCLES):
-        cells = with_batch(data, None, centers)
-        rows, cost = draw_batch(data, cells, count, random_state)
+        found = with_batch(data, None, centers)
+        rows, cost = draw_batch(data, found, count, rng)
         if cost >= (1 - MIN_CYCLE_GAIN) * last_cost:
             break
-        cells = with_batch(data, cells, data.take(rows))
-        rows, cost_before = draw_batch(data, cells, count, random_state)
-        cells = with_batch(data, cells, data.take(rows))
-        centers = _merged(data, cells)
+        found = with_batch(data, found, data.take(rows))
+        rows, cost_before = draw_batch(data, found, count, rng)
+        found = with_batch(data, found, data.take(rows))
+        centers = _merged(Assignment(data, found), n_clusters)
         last_cost = cost if cycle else math.inf  # the random rows may be more than k
-        cost_left = float(data.total(Shares(cells)))
-        if not (0 < cost_left < STEEP_DROP * cost_before and _has_outliers(data, cells, cost_left)):
+        cost_left = float(data.total(Costs(found)))
+        if not (0 < cost_left < STEEP_DROP * cost_before and _has_outliers(data, found, cost_left)):
             break
     return centers
 
 
-def with_batch(data: Dataset, cells: Cells | None, batch: Array) -> Cells:
-    """Return the cells after adding centers. Only the new ones are compared with the rows."""
-    data.restart()
-    data.assign(batch)
-    centers = batch if cells is None else data.backend.xp.concatenate([cells.centers, batch])
-    return Cells(centers, cells, data.nearest)
+def with_batch(data: Dataset, found: Extended | None, batch: Array) -> Extended:
+    """Return the labeling after adding centers. Only the new ones are compared with the rows."""
+    centers = batch if found is None else data.backend.xp.concatenate([found.centers, batch])
+    return Extended(centers, found, Nearest(batch, run=new_token()))
 
 
 def draw_batch(
-    data: Dataset, cells: Cells, count: int, random_state: np.random.RandomState
+    data: Dataset, found: Extended, count: int, rng: RandomState
 ) -> tuple[HostArray, float]:
     """Return rows drawn by weight · distance, and the sum of that over all rows."""
-    rows, cost = draw_evenly(data, Shares(cells), count, random_state)
+    rows, cost = draw_evenly(data, Costs(found), count, rng)
     if cost and len(distinct := np.unique(rows)) < count:
         # A row that is drawn twice is an outlier. The next costliest take its spare places.
-        others = data.costliest(cells, count)
+        others = Assignment(data, found).costliest(count)
         rows = np.resize(np.concatenate([distinct, others[~np.isin(others, distinct)]]), count)
     return rows, cost
 
 
 def draw_evenly(
-    data: Dataset, shares: Shares, count: int, random_state: np.random.RandomState
+    data: Dataset, costs: Costs, count: int, rng: RandomState
 ) -> tuple[HostArray, float]:
-    """Draw one row from each of `count` equal parts of the shares. Also return their sum."""
-    uniforms = (np.arange(count) + random_state.random_sample(count)) / count
-    return draw_with_total(data, shares, uniforms)
+    """Draw one row from each of `count` equal parts of the costs. Also return their sum."""
+    uniforms = (np.arange(count) + rng.random_sample(count)) / count
+    return sampling.draw(data, costs, uniforms)
 
 
-def _has_outliers(data: Dataset, cells: Cells, cost: float) -> bool:
+def _has_outliers(data: Dataset, found: Extended, cost: float) -> bool:
     limit = OUTLIER_DISTANCE * cost / float(data.weights.total)
-    outlying = data.executor.fold(partial(_cost_beyond, cells, limit), operator.add)
+    outlying = data.executor.reduce(partial(_cost_beyond, found, limit), operator.add)
     return bool(outlying > OUTLIER_SHARE * cost)
 
 
-def _cost_beyond(cells: Cells, limit: float, shard: Shard) -> Fraction:
-    distances = shard.distances(cells)
-    return shard.backend.total(distances * (distances > limit), shard.weights)
+def _cost_beyond(found: Extended, limit: float, shard: Shard) -> Fraction:
+    distances = shard.distances(found)
+    return ops.total(shard.backend, distances * (distances > limit), shard.weights)
 
 
-def _merged(data: Dataset, cells: Cells) -> Array:
-    centers = data.backend.to_host(data.update(cells).centers)
-    return data.as_centers(merge_down(data, centers, data.cluster_weights(cells), data.n_clusters))
+def _merged(assignment: Assignment, n_clusters: int) -> Array:
+    data = assignment.data
+    centers = data.backend.to_host(best_centers(assignment).centers)
+    return data.as_centers(merge_down(data, centers, assignment.weights(), n_clusters))

@@ -9,20 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends import ops
+from gpukmeans.backends.array_backend import ArrayBackend, StatelessAssigner
 from gpukmeans.backends.cpu.assign import assigner, exhaustive, repeats
 from gpukmeans.backends.cpu.jit.scheduling import share
 from gpukmeans.backends.cpu.ops import columns, distance, silhouette_sums, squares, summing
 from gpukmeans.backends.cpu.ops.d2_sampler import CpuD2Sampler
 from gpukmeans.backends.cpu.read.reader import aligned_empty, reader_of
-from gpukmeans.backends.protocol import (
-    Assigner,
-    ClusterSums,
-    D2Sampler,
-    Rows,
-    SilhouetteSums,
-    Update,
-)
+from gpukmeans.backends.cpu.sparse import CpuSparseBackend
+from gpukmeans.backends.protocol import Assigner, ClusterSums, Rows, Update
 from gpukmeans.numerics import limbs
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import ceil_div
@@ -93,26 +88,21 @@ class CpuBackend(ArrayBackend):
         self.spread(work, len(labels), padded.shape[1] / 4)
         return distances
 
-    def cost(
-        self, rows: Rows, weights: HostArray | None, centers: HostArray, labels: HostArray
-    ) -> Fraction:
+    def score(self, rows: Rows, weights: Array, centers: HostArray, labels: HostArray) -> ops.Score:
         padded = distance.pad(centers)
 
         def work(start: int, stop: int) -> HostArray:
             part = np.zeros(limbs.ALL_LIMBS, np.int64)
-            distances = np.empty(min(stop - start, COST_ROWS))
+            out = np.empty(min(stop - start, COST_ROWS))
             for first in range(start, stop, COST_ROWS):
                 some = slice(first, min(first + COST_ROWS, stop))
                 count, reader = some.stop - first, reader_of(rows.values[some])
-                distance.label_distances(
-                    rows.metric, reader, 0, count, padded, labels[some], distances
-                )
-                summing.add_up(distances, _or_empty(weights)[some], 0, count, part)
+                distance.label_distances(rows.metric, reader, 0, count, padded, labels[some], out)
+                summing.add_up(out, _or_empty(weights)[some], 0, count, part)
             return part
 
-        return limbs.to_fraction(
-            reduce(np.add, self.spread(work, len(labels), 2 + padded.shape[1] / 4))
-        )
+        parts = self.spread(work, len(labels), 2 + padded.shape[1] / 4)
+        return ops.Score(limbs.to_fraction(reduce(np.add, parts)))
 
     def nearest_unchecked(
         self, values: HostArray, metric: Metric, centers: HostArray, limit: float
@@ -140,14 +130,17 @@ class CpuBackend(ArrayBackend):
         self.spread(work, len(labels), len(centers) * (1 + centers.shape[1] / 8))
         return labels
 
-    def _screen_once(self, rows: Rows, centers: HostArray) -> HostArray:
+    def nearest(self, rows: Rows, centers: HostArray) -> HostArray:
+        if not can_screen(rows.values.shape[1], len(centers)):
+            return self.try_every_center(rows, centers)
         if exhaustive.suits(rows.values, len(centers)):
             return exhaustive.nearest(rows.metric, rows.values, centers)[0]
         return assigner.nearest(rows.metric, rows.values, centers, self.n_threads)[0]
 
-    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
-        if exhaustive.suits(rows.values, n_clusters):
-            return super()._screening_assigner(rows, n_clusters)
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        values = rows.values
+        if exhaustive.suits(values, n_clusters) or not can_screen(values.shape[1], n_clusters):
+            return StatelessAssigner(self, ops.nearest)
         return repeats.assigner_for(rows, n_clusters, self.n_threads)
 
     def columns_of(self, matrix: HostArray, indices: HostArray) -> HostArray:
@@ -156,10 +149,10 @@ class CpuBackend(ArrayBackend):
         return found
 
     def gradient_terms(
-        self, values: Array, tickets: Array, lines: Array, points: Array, reach: Array, q: float
+        self, values: Array, weights: Array, lines: Array, points: Array, reach: Array, q: float
     ) -> tuple[Array, Array]:
         up, down = sums = np.empty((2, len(lines)), np.int64)
-        columns.gradient_terms(values, tickets, lines, points, reach, q, sums)
+        columns.gradient_terms(values, weights, lines, points, reach, q, sums)
         return up, down
 
     def for_each(self, work: Callable[[Any, Any], None], items: Sequence[Any]) -> None:
@@ -174,18 +167,17 @@ class CpuBackend(ArrayBackend):
         moving = np.count_nonzero(labels[::step] != sums.labels[::step]) * step / len(labels)
         row_cost = 0.3 + moving * (8 + n_limbs * n_columns / 4)
 
-        def move(turns: HostArray, low: int, high: int, out: HostArray) -> int:
-            n_entered: int = summing.move_rows(
+        def move(turns: HostArray, low: int, high: int, out: HostArray) -> Any:
+            return summing.move_rows(
                 reader_of(rows.values), turns, _or_empty(weights), sums.labels, labels, (low, high),
                 sums.first_limb, out,
             )  # fmt: skip
-            return n_entered
 
         def move_clusters(low: int, high: int) -> int:
             work = partial(move, low=low, high=high, out=sums.limbs)
             return sum(share(work, len(labels), row_cost, n_threads=1))
 
-        def move_rows(turns: HostArray) -> int:
+        def move_rows(turns: HostArray) -> Any:
             change = aligned_empty(sums.limbs.shape, np.int64)
             change.fill(0)
             n_moved = move(turns, 0, n_clusters, change)
@@ -205,18 +197,17 @@ class CpuBackend(ArrayBackend):
             sums.labels[:] = labels
 
     def means(
-        self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any], as_directions: bool
+        self, sums: ClusterSums, centers: HostArray, dtype: np.dtype[Any], metric: Metric
     ) -> Update:
         n_clusters, n_features = centers.shape
         old = distance.pad(centers)
         new, shifts = aligned_empty(old.shape, np.float64), np.empty(n_clusters)
 
-        def work(start: int, stop: int) -> int:
-            n_empty: int = summing.take_means(
+        def work(start: int, stop: int) -> Any:
+            return summing.take_means(
                 sums.limbs, sums.first_limb, start, stop, n_features, dtype == np.float32,
-                as_directions, old, new, shifts,
+                metric.is_angular, old, new, shifts,
             )  # fmt: skip
-            return n_empty
 
         n_empty = sum(self.spread(work, n_clusters, sums.limbs[0].size / 2))
         shift = math.fsum(shifts.tolist())
@@ -230,19 +221,25 @@ class CpuBackend(ArrayBackend):
 
         return limbs.to_fraction(reduce(np.add, self.spread(work, len(values), 1.5)))
 
-    def add_distances(
-        self, distances: HostArray, seen: SilhouetteSums, seeing: SilhouetteSums
-    ) -> None:
-        silhouette_sums.add_distances(distances, seen, seeing)
+    def add_distances(self, distances: HostArray, sources: Any, targets: Any) -> None:
+        silhouette_sums.add_distances(distances, sources, targets)
 
-    def lottery(self, rows: Rows, weights: HostArray | None, first_center: HostArray) -> D2Sampler:
-        return CpuD2Sampler(self, rows, _or_empty(weights), first_center)
+    def d2_sampler(self, rows: Rows, weights: HostArray | None, first: HostArray) -> ops.D2Sampler:
+        return CpuD2Sampler(self, self.spread, rows, _or_empty(weights), first)
+
+    def sparse_backend(self) -> CpuSparseBackend:
+        return CpuSparseBackend(self)
 
     def _ranges(self, matrix: HostArray) -> list[tuple[int, int]]:
         def work(start: int, stop: int) -> Any:
             return summing.magnitude_range(reader_of(matrix), start, stop)
 
         return self.spread(work, len(matrix), 1 + matrix.shape[1] / 4)
+
+    capabilities = ops.declare(
+        load, for_each, label_distances, score, nearest, nearest_unchecked, try_every_center, means,
+        total, columns_of, gradient_terms, add_distances, d2_sampler, sparse_backend,
+    )  # fmt: skip
 
 
 def _or_empty(weights: HostArray | None) -> HostArray:

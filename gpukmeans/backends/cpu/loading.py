@@ -32,7 +32,7 @@ def _import_numba() -> Any:
 def _import_kernels() -> bool:
     if _is_source_unchanged():
         with deferred_interrupts():
-            import gpukmeans.backends.sparse.cpu  # noqa: F401  (and the dense kernels with it)
+            import gpukmeans.backends.cpu.backend  # noqa: F401
         if _is_source_unchanged():
             return True
     warnings.warn(

@@ -1,6 +1,6 @@
 """Assignment on the GPU: four launches, and no waiting."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from gpukmeans.backends.cuda import tiles
 from gpukmeans.backends.cuda.checks import known_answers
 from gpukmeans.backends.cuda.checks.first_use import verify
+from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from gpukmeans.backends.cuda.fallback import give_up_kernels
 from gpukmeans.backends.cuda.kernels import decision, encoding, screens
 from gpukmeans.backends.cuda.launcher import (
@@ -27,9 +28,6 @@ from gpukmeans.numerics.frame import Frame
 from gpukmeans.numerics.metrics import Metric
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import KernelError
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.cuda.backend import TritonBackend
 
 PROBE_ROWS = 1024
 # A probe costs a wait. Below this, deciding every pair exactly would take only some milliseconds.
@@ -65,7 +63,7 @@ def frame_terms(screen: str, points: Frame) -> HostArray:
 
 
 def verify_screen(
-    backend: "TritonBackend", values: Array, metric: Metric, n_clusters: int, screen: str
+    backend: CupyBackend, values: Array, metric: Metric, n_clusters: int, screen: str
 ) -> None:
     is_narrow = screen in (BYTES, HALF) and n_clusters <= tiles.NARROW_CENTERS
     n_checked = 19 if screen in (DIRECT, POWERS) or is_narrow else CHECKED_CLUSTERS
@@ -75,9 +73,9 @@ def verify_screen(
 class CudaAssigner:
     """See `protocol.Assigner`. It steps down to a finer screen when one leaves too much open."""
 
-    def __init__(self, backend: "TritonBackend", n_clusters: int, points: Frame) -> None:
+    def __init__(self, backend: CupyBackend, n_clusters: int, points: Frame, screens: list[str]):
         self.backend, self.n_clusters, self.frame = backend, n_clusters, points
-        self.screens = backend.screens_for(points.metric, len(points.offset), n_clusters)
+        self.screens = screens
         self.current: ScreenedRows | None = None
         self.fallback: Assigner | None = None
 
@@ -90,7 +88,7 @@ class CudaAssigner:
             return self.fallback.footprint()
         return Footprint(0, self.current.n_bytes if self.current else 0)
 
-    def rest(self, keep_copy: bool) -> None:
+    def evict(self, keep_copy: bool) -> None:
         self.current = self.fallback = None  # its launches hold the rows' address
 
     def assign(self, rows: Rows, centers: Array) -> Array:
@@ -138,7 +136,7 @@ class ScreenedRows:
     """Rows under one screen: its copies and bounds, and the launches that use them."""
 
     def __init__(
-        self, backend: "TritonBackend", values: Array, n_clusters: int, points: Frame, screen: str
+        self, backend: CupyBackend, values: Array, n_clusters: int, points: Frame, screen: str
     ) -> None:
         self.card, self.values, self.screen = backend.card, values, screen
         (self.n_rows, self.n_features), self.n_clusters = values.shape, n_clusters

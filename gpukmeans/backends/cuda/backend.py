@@ -1,14 +1,14 @@
 """The tuned GPU backend: the protocol's operations as Triton kernels."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import cupy
 import numpy as np
 
+from gpukmeans.backends import ops
+from gpukmeans.backends.cuda import tiles
 from gpukmeans.backends.cuda.assigner import CudaAssigner, ScreenedRows, verify_screen
 from gpukmeans.backends.cuda.checks import known_answers as checks
 from gpukmeans.backends.cuda.checks.first_use import verify
@@ -25,24 +25,18 @@ from gpukmeans.backends.cuda.launcher import (
     prepare,
 )
 from gpukmeans.backends.cuda.reduction import Reducer
-from gpukmeans.backends.cuda.tiles import (
-    MIN_TENSOR_CORE_CAPABILITY,
-    POWERS,
-    elementwise_tile,
-    screens_for,
-)
+from gpukmeans.backends.cuda.sparse import TritonSparseBackend
+from gpukmeans.backends.cuda.tiles import elementwise_tile
 from gpukmeans.backends.cuda.transfer import status
 from gpukmeans.backends.cuda.transfer.download import Download
-from gpukmeans.backends.protocol import Assigner, ClusterSums, Rows, Score, SilhouetteSums
+from gpukmeans.backends.job import Job
+from gpukmeans.backends.protocol import Assigner, ClusterSums, Rows
 from gpukmeans.numerics import frame, limbs
-from gpukmeans.numerics.chunks import ceil_div, round_up
+from gpukmeans.numerics.chunks import ceil_div
 from gpukmeans.numerics.fixed_point import TOTAL_BITS
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import KernelError
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.selection import Job
 
 DISTANCE_ROWS = 128
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
@@ -51,7 +45,6 @@ SUMMED_ROWS = 4096
 TALLIED_ROWS = 32
 DRAWN_ROWS, DRAWS = 1024, 128
 COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
-ZEROED_WORDS = 1 << 15  # cleared at a time, for small results
 MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
 MAX_SAMPLED_FEATURES = 1024  # up to which `load` brings the frame's sample along
 
@@ -61,13 +54,12 @@ class TritonBackend(CupyBackend):
 
     runs_ahead = True
 
-    def __init__(self, card: DeviceInfo, only_screen: str | None = None) -> None:
+    def __init__(self, card: DeviceInfo) -> None:
         super().__init__(card)
-        self.only_screen, self.reducer = only_screen, Reducer(self)
-        self._zeroed, self._n_zeroed_used = None, ZEROED_WORDS
+        self.reducer = Reducer(self)
         self._extrapolations: dict[tuple[Any, ...], Launch] = {}
 
-    def accept(self, job: "Job", checks_now: bool) -> None:
+    def accept(self, job: Job, checks_now: bool) -> None:
         """Each kernel is checked before its first use anyway. By then the job cannot move."""
         self.job = job
         try:
@@ -76,31 +68,20 @@ class TritonBackend(CupyBackend):
         except KernelError as error:
             give_up_kernels(self, error)
 
-    def speed_in_threads(self, job: "Job") -> float:
+    def speed_in_threads(self, job: Job) -> float:
         if self.has_failed:
             return super().speed_in_threads(job)
-        if self.card.capability >= MIN_TENSOR_CORE_CAPABILITY:
+        if self.card.capability >= tiles.MIN_TENSOR_CORE_CAPABILITY:
             return np.inf
         return self.card.n_multiprocessors / MULTIPROCESSORS_PER_THREAD
 
     def screens_for(self, metric: Metric, n_features: int, n_clusters: int) -> list[str]:
         if not metric.has_means:
-            return [POWERS]
-        chosen = screens_for(self.card, n_features, n_clusters)
-        return [self.only_screen] if self.only_screen else list(chosen)
+            return [tiles.POWERS]
+        return list(tiles.screens_for(self.card, n_features, n_clusters))
 
-    def zeros(self, count: int) -> Array:
-        """Small arrays share one call that clears them."""
-        if count > ZEROED_WORDS // 4:
-            return cupy.zeros(count, np.int64)
-        if self._n_zeroed_used + count > ZEROED_WORDS:
-            self._zeroed, self._n_zeroed_used = cupy.zeros(ZEROED_WORDS, np.int64), 0
-        start, self._n_zeroed_used = self._n_zeroed_used, self._n_zeroed_used + round_up(count, 4)
-        return self._zeroed[start : start + count]  # type: ignore[index]
-
-    def weight_arguments(self, weights: Array | None) -> tuple[Array, np.int32]:
-        """Return pointer and stride, so that one compiled kernel serves with and without."""
-        return (_one(self.card), np.int32(0)) if weights is None else (weights, np.int32(1))
+    def sparse_backend(self) -> TritonSparseBackend:
+        return TritonSparseBackend(self)
 
     # Rows
 
@@ -151,14 +132,6 @@ class TritonBackend(CupyBackend):
 
     # Distances
 
-    def distance_chunks(self, rows: Rows, centers: Array) -> Iterator[tuple[slice, Array]]:
-        if self.has_failed:
-            yield from super().distance_chunks(rows, centers)
-            return
-        for chunk in self._chunks(len(rows.values), len(centers)):
-            part = replace(rows, values=rows.values[chunk])
-            yield chunk, self.distance_matrix(part, centers, np.dtype(np.float64), as_roots=False)
-
     @or_array_operations
     def distance_matrix(
         self, rows: Rows, centers: Array, dtype: np.dtype[Any], as_roots: bool = True
@@ -186,13 +159,8 @@ class TritonBackend(CupyBackend):
         )  # fmt: skip
         return distances
 
-    def cost(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Fraction:
-        if self.has_failed:
-            return super().cost(rows, weights, centers, labels)
-        return self.score(rows, weights, centers, labels).cost
-
     @or_array_operations
-    def score(self, rows: Rows, weights: Array | None, centers: Array, labels: Array) -> Score:
+    def score(self, rows: Rows, weights: Array, centers: Array, labels: Array) -> ops.Score:
         verify(self, checks.check_cost, rows.values, rows.metric)
         (n_rows, n_features), n_copies = rows.values.shape, _count_copies(len(centers))
         found = self.zeros(limbs.ALL_LIMBS + n_copies * len(centers))
@@ -204,10 +172,10 @@ class TritonBackend(CupyBackend):
         )  # fmt: skip
         found, *copy = self.all_to_host(found, *[centers] * (centers.nbytes <= MAX_SPARE_BYTES))
         sizes = found[limbs.ALL_LIMBS :].reshape(n_copies, -1).sum(axis=0)
-        return Score(limbs.to_fraction(found[: limbs.ALL_LIMBS]), sizes, *copy)
+        return ops.Score(limbs.to_fraction(found[: limbs.ALL_LIMBS]), sizes, *copy)
 
     @or_array_operations
-    def add_distances(self, distances: Array, seen: SilhouetteSums, seeing: SilhouetteSums) -> None:
+    def add_distances(self, distances: Array, seen: Any, seeing: Any) -> None:
         verify(self, checks.check_tally)
         sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
         launch(
@@ -235,9 +203,10 @@ class TritonBackend(CupyBackend):
 
     @or_array_operations
     def _assigner_in(self, rows: Rows, n_clusters: int, points: frame.Frame) -> Assigner:
-        return CudaAssigner(self, n_clusters, points)
+        screens = self.screens_for(points.metric, len(points.offset), n_clusters)
+        return CudaAssigner(self, n_clusters, points, screens)
 
-    def _check_assignment(self, job: "Job") -> None:
+    def _check_assignment(self, job: Job) -> None:
         screen = self.screens_for(job.metric, job.matrix.shape[1], job.n_clusters)[0]
         verify_screen(self, job.matrix, job.metric, job.n_clusters, screen)
 
@@ -254,10 +223,8 @@ class TritonBackend(CupyBackend):
         self.reducer.move(rows.values, weights, labels, sums)
 
     @or_array_operations
-    def means(
-        self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], as_directions: bool
-    ) -> Any:
-        prepared = self.reducer.means_launch(sums, centers, dtype, as_directions)
+    def means(self, sums: ClusterSums, centers: Array, dtype: np.dtype[Any], metric: Metric) -> Any:
+        prepared = self.reducer.means_launch(sums, centers, dtype, metric.is_angular)
         means, report = cupy.empty(centers.shape, np.float64), self.zeros(status.SIZE)
         prepared.run(stream := current_stream(), old=centers, new=means, status=report)
         update = status.QueuedUpdate(means, report, self._status_download)
@@ -334,13 +301,11 @@ class TritonBackend(CupyBackend):
     def _status_download(self) -> Download:
         return Download((status.SIZE,), np.int64)
 
+    capabilities = CupyBackend.capabilities | ops.declare(
+        load, take, label_distances, score, add_distances, nearest_each, start_sums, means,
+        extrapolate, total, count, draw, sparse_backend,
+    )  # fmt: skip
+
 
 def _count_copies(n_clusters: int) -> int:
     return min(ceil_div(COUNTERS, n_clusters), MAX_COUNT_COPIES)
-
-
-@cache
-def _one(card: DeviceInfo) -> Array:
-    one = cupy.ones(1, np.float64)
-    cupy.cuda.get_current_stream().synchronize()  # other streams will read it
-    return one

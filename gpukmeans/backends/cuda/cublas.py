@@ -1,19 +1,15 @@
 """Assignment by array operations: cuBLAS screens in float32, and the rest is decided exactly."""
 
 import os
-from typing import TYPE_CHECKING
 
 import cupy
 import numpy as np
 
-from gpukmeans.backends.protocol import Footprint, Rows
+from gpukmeans.backends.protocol import Backend, Footprint, Rows
 from gpukmeans.numerics import frame
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.types import Array
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 
 TF32_ERROR = 2.0**-8  # both factors cut to 11 bits, with room to spare
 SCORES_PER_CHUNK_VALUE = 8  # they are float32, and have no temporaries
@@ -22,12 +18,9 @@ SCORES_PER_CHUNK_VALUE = 8  # they are float32, and have no temporaries
 class CublasAssigner:
     """See `protocol.Assigner`. It encodes the rows once."""
 
-    def __init__(self, backend: "CupyBackend", points: frame.Frame) -> None:
-        self.chunk_size, self.frame, self.offset = (
-            backend.chunk_size,
-            points,
-            backend.put(points.offset),
-        )
+    def __init__(self, backend: Backend, points: frame.Frame) -> None:
+        self.chunk_size, self.frame = backend.chunk_size, points
+        self.offset = backend.put(points.offset)
         self.gamma = frame.gamma_of(len(points.offset)) + (TF32_ERROR if _may_use_tf32() else 0)
         self.encoded: tuple[Array, Array] | None = None  # the rows' copy and widths
 
@@ -37,7 +30,7 @@ class CublasAssigner:
     def footprint(self) -> Footprint:
         return Footprint(0, sum(array.nbytes for array in self.encoded or ()))
 
-    def rest(self, keep_copy: bool) -> None:
+    def evict(self, keep_copy: bool) -> None:
         self.encoded = self.encoded if keep_copy else None
 
     def assign(self, rows: Rows, centers: Array) -> Array:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
 
-from gpukmeans.backends.array.backend import ArrayBackend, StatelessAssigner
+from gpukmeans.backends import ops
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.backends.cuda.checks import known_answers as checks
 from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.cublas import CublasAssigner
@@ -17,16 +18,16 @@ from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.discovery import ADVICE, USE_CPU, faults, wait_for_stream
 from gpukmeans.backends.cuda.transfer.download import download_all
 from gpukmeans.backends.cuda.transfer.upload import upload
+from gpukmeans.backends.job import Job
 from gpukmeans.backends.protocol import Assigner, Rows
 from gpukmeans.backends.sparse.matrix import SparseMatrix
 from gpukmeans.numerics import frame
 from gpukmeans.numerics.arithmetic import widen
+from gpukmeans.numerics.chunks import round_up
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.runtime.errors import DeviceMemoryError, KernelError
 
-if TYPE_CHECKING:
-    from gpukmeans.backends.selection import Job
-
+ZEROED_WORDS = 1 << 15  # cleared at a time, for small results
 # Estimates, from peak rates: in float32, so many multiprocessors do the work of one CPU thread.
 MULTIPROCESSORS_PER_THREAD = 8
 # Array operations pass over the rows and the scores many times. That costs as much as so many more
@@ -44,15 +45,16 @@ class CupyBackend(ArrayBackend):
 
     def __init__(self, card: DeviceInfo) -> None:
         self.card, self.n_multiprocessors = card, card.n_multiprocessors
-        self.device = f"cuda:{card.number}"
+        self.device, self.gpu = f"cuda:{card.number}", card.number
         self.job: Job | None = None
+        self._zeroed, self._n_zeroed_used = None, ZEROED_WORDS
 
     @property
     def has_failed(self) -> bool:
         """Whether the tuned kernels have been given up on this card."""
         return self.card in faults and not self.is_on_trial
 
-    def accept(self, job: "Job", checks_now: bool) -> None:
+    def accept(self, job: Job, checks_now: bool) -> None:
         """Take on a job. Raise `KernelError` if the card cannot be trusted with it."""
         try:
             self._check_operations(job)
@@ -62,7 +64,7 @@ class CupyBackend(ArrayBackend):
                 f"On {self.card.name} {before}CuPy and cuBLAS failed: {error}. {ADVICE} {USE_CPU}"
             ) from error
 
-    def speed_in_threads(self, job: "Job") -> float:
+    def speed_in_threads(self, job: Job) -> float:
         """Estimate how many CPU threads would do the job as fast."""
         k, n_features = job.n_clusters, job.matrix.shape[1]
         share = k / (k + OVERHEAD_CLUSTERS) * n_features / (n_features + OVERHEAD_FEATURES)
@@ -109,31 +111,46 @@ class CupyBackend(ArrayBackend):
     def all_to_host(self, *arrays: Array) -> list[HostArray]:
         return download_all(arrays)
 
+    def zeros(self, count: int) -> Array:
+        """Small arrays share one call that clears them."""
+        if count > ZEROED_WORDS // 4:
+            return cupy.zeros(count, np.int64)
+        if self._n_zeroed_used + count > ZEROED_WORDS:
+            self._zeroed, self._n_zeroed_used = cupy.zeros(ZEROED_WORDS, np.int64), 0
+        start, self._n_zeroed_used = self._n_zeroed_used, self._n_zeroed_used + round_up(count, 4)
+        return self._zeroed[start : start + count]  # type: ignore[index]
+
+    def weight_arguments(self, weights: Array | None) -> tuple[Array, np.int32]:
+        """Return pointer and stride, so that one compiled kernel serves with and without."""
+        return (_one(self.card), np.int32(0)) if weights is None else (weights, np.int32(1))
+
     def frame_of(self, rows: Rows) -> frame.Frame:
         sample = rows.sample
         if sample is None:
-            sample = self.take(rows, self.put(frame.sample_indices(len(rows.values)))).get()
+            sample = ops.take(self, rows, self.put(frame.sample_indices(len(rows.values)))).get()
         return frame.frame_of(widen(np, sample), rows.metric)
 
     def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:
         """Return what assigns with one screen, for its check."""
         return CupyBackend._assigner_in(self, rows, n_clusters, points)
 
-    def _screen_once(self, rows: Rows, centers: Array) -> Array:
+    def nearest(self, rows: Rows, centers: Array) -> Array:
+        if not frame.can_screen(rows.values.shape[1], len(centers)):
+            return ops.try_every_center(self, rows, centers)
         points = self.frame_of(replace(rows, values=centers, sample=None))
         return self._assigner_in(rows, len(centers), points).assign(rows, centers)
 
-    def _screening_assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+    def assigner(self, rows: Rows, n_clusters: int) -> Assigner:
+        if not frame.can_screen(rows.values.shape[1], n_clusters):
+            return super().assigner(rows, n_clusters)
         return self._assigner_in(rows, n_clusters, self.frame_of(rows))
 
     def _assigner_in(self, rows: Rows, n_clusters: int, points: frame.Frame) -> Assigner:
-        return (
-            CublasAssigner(self, points)
-            if rows.metric.has_means
-            else StatelessAssigner(self.try_every_center)
-        )
+        if rows.metric.has_means:
+            return CublasAssigner(self, points)
+        return super().assigner(rows, n_clusters)
 
-    def _check_operations(self, job: "Job") -> None:
+    def _check_operations(self, job: Job) -> None:
         """Check those that every such job needs."""
         values, metric = job.matrix, job.metric
         with self.active():
@@ -148,8 +165,10 @@ class CupyBackend(ArrayBackend):
                 verify(self, checks.check_moves, values)
                 verify(self, checks.check_means, None, values.shape[1], metric.is_angular)
 
-    def _check_assignment(self, job: "Job") -> None:
+    def _check_assignment(self, job: Job) -> None:
         verify(self, checks.check_assignment, job.matrix, job.metric, 15, None)
+
+    capabilities = ops.declare(free_bytes, fetch, all_to_host, zeros, nearest)
 
 
 @cache
@@ -157,3 +176,10 @@ def _side_stream(number: int) -> Any:
     """One for each card, since CuPy reuses memory only within a stream."""
     with cupy.cuda.Device(number):
         return cupy.cuda.Stream(non_blocking=True)
+
+
+@cache
+def _one(card: DeviceInfo) -> Array:
+    one = cupy.ones(1, np.float64)
+    cupy.cuda.get_current_stream().synchronize()  # other streams will read it
+    return one

@@ -1,19 +1,15 @@
-"""Finding a usable GPU and the best kernels for it, or saying what is missing."""
+"""Finding a usable GPU and whether Triton can serve it, or saying what is missing."""
 
 import os
 import sys
-import threading
 import warnings
 from contextlib import nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.runtime.errors import DeviceError
 from gpukmeans.runtime.interrupts import deferred_interrupts
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 
 OLDEST_TRITON = (3, 6)
 OLDEST_TRITON_CAPABILITY = 75
@@ -27,48 +23,7 @@ AFTER_FORK = (
 )
 
 _cuda_process: int | None = None  # the process in which we started CUDA
-_starting = threading.Lock()
 faults: dict[DeviceInfo, str] = {}  # why the tuned kernels were given up
-
-
-def open_backend(number: int | None) -> "CupyBackend":
-    """Return a backend on the given GPU, or on CuPy's current one."""
-    n_cards = count_cards()
-    cupy = import_cupy()
-    number = int(cupy.cuda.runtime.getDevice()) if number is None else number
-    if number >= n_cards:
-        raise DeviceError(
-            f"There is no cuda:{number}: this process sees {n_cards} GPU(s), numbered from 0. "
-            "CUDA_VISIBLE_DEVICES can hide some."
-        )
-    card = describe_card(number)
-    with _starting:
-        backend_class = _backend_class(why_not_triton(card) is None)
-    return backend_class(card)
-
-
-@cache
-def _backend_class(with_triton: bool) -> type["CupyBackend"]:
-    with deferred_interrupts():
-        _load_nvrtc()
-        if with_triton:
-            from gpukmeans.backends.cuda.backend import TritonBackend
-
-            return TritonBackend
-        from gpukmeans.backends.cuda.cupy_backend import CupyBackend
-
-        return CupyBackend
-
-
-def _load_nvrtc() -> None:
-    """CuPy loads its compiler on first use, and crashes if two threads get there together."""
-    try:
-        import_cupy().cuda.nvrtc.getVersion()
-    except RuntimeError as error:
-        raise DeviceError(
-            f"CuPy could not load its compiler, NVRTC ({error}). The extras cuda12 and cuda13 of "
-            f"gpukmeans install it. {USE_CPU}"
-        ) from error
 
 
 def wait_for_stream() -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from gpukmeans.backends import ops
 from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from gpukmeans.backends.cuda.discovery import ADVICE, faults
 from gpukmeans.runtime.errors import KernelError
@@ -16,8 +17,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def or_array_operations(method: Method) -> Method:
-    """Fall back on `CupyBackend`'s method. Ours must raise before it changes anything."""
-    plain = getattr(CupyBackend, method.__name__)
+    """Fall back on what `CupyBackend` does. Ours must raise before it changes anything."""
+    operation = ops.OPERATIONS.get(method.__name__)
+    plain = operation.generic if operation else getattr(CupyBackend, method.__name__)
 
     @wraps(method)
     def guarded(self: CupyBackend, *arguments: Any, **options: Any) -> Any:

@@ -1,6 +1,6 @@
 """Launching the kernels that keep the clusters' sums and take their means."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 import cupy
@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukmeans.backends.cuda.checks import known_answers as checks
 from gpukmeans.backends.cuda.checks.first_use import verify
+from gpukmeans.backends.cuda.cupy_backend import CupyBackend
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import reduction
 from gpukmeans.backends.cuda.launcher import Launch, launch, matrix_arguments, prepare
@@ -15,9 +16,6 @@ from gpukmeans.backends.cuda.tiles import elementwise_tile
 from gpukmeans.backends.protocol import ClusterSums
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.types import Array
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.cuda.backend import TritonBackend
 
 SCANNED_ROWS = 256
 SORTED_ROWS, SORTED_CLUSTERS = 2048, 512  # at a time
@@ -30,7 +28,7 @@ MIN_SORTED_ROWS, MIN_SORTED_ROWS_PER_CLUSTER = 2048, 8
 class Reducer:
     """It keeps the launches for each `ClusterSums`, since an iteration must prepare none."""
 
-    def __init__(self, backend: "TritonBackend") -> None:
+    def __init__(self, backend: CupyBackend) -> None:
         self.backend, self.card = proxy(backend), backend.card
         self._moves: WeakKeyDictionary[ClusterSums, Launch] = WeakKeyDictionary()
         self._means: WeakKeyDictionary[ClusterSums, dict[Any, Launch]] = WeakKeyDictionary()

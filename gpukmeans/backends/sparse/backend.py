@@ -5,55 +5,62 @@ for dense rows, column j is added to lane j mod 8. So a row that equals a center
 exactly, a stored zero changes nothing, and a cosine has the bits that the dense row gives.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Minimizers, Rows
+from gpukmeans.backends import ops
+from gpukmeans.backends.array_backend import ArrayBackend
+from gpukmeans.backends.protocol import UNASSIGNED, Backend, ClusterSums, Rows
 from gpukmeans.backends.sparse.matrix import Entries, SparseMatrix, SparseRows
 from gpukmeans.backends.sparse.means import SparseMeans
 from gpukmeans.numerics import limbs
-from gpukmeans.numerics.arithmetic import (
-    CANONICAL_LANES,
-    as_divisors,
-    fold,
-    from_cosines,
-    widen,
-)
+from gpukmeans.numerics.arithmetic import CANONICAL_LANES, as_divisors, fold, from_cosines, widen
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 from gpukmeans.numerics.types import Array
 
-# What has nothing to do with the form of the rows
-DENSE_TRAITS = ("chunk_size", "device", "n_threads", "xp")
-DENSE_OPERATIONS = ("active", "empty", "for_each", "free_bytes", "means", "put", "total")
+
+@ops.Operation
+def sparse_backend(dense: Backend) -> Backend:
+    """Return the backend that reads sparse rows on the same device."""
+    return SparseBackend(dense)
+
+
+def _on_dense(operation: ops.Operation[Any, Any]) -> Callable[..., Any]:
+    return lambda self, *arguments: operation(self.dense, *arguments)
 
 
 class SparseBackend(ArrayBackend):
     """See `protocol.Backend`. Dense rows, such as centers or weights, are left to `dense`."""
 
     def __init__(self, dense: Any) -> None:
-        self.dense = dense
-        for name in DENSE_TRAITS + DENSE_OPERATIONS:
-            setattr(self, name, getattr(dense, name))
+        self.dense, self.device, self.gpu, self.xp = dense, dense.device, dense.gpu, dense.xp
+        self.n_threads, self.chunk_size = dense.n_threads, dense.chunk_size
+
+    def active(self) -> Any:
+        return self.dense.active()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.dense.empty(shape, dtype)
+
+    def put(self, array: Array) -> Array:
+        return self.dense.put(array)
 
     def to_host(self, array: Array) -> Any:
         return array if isinstance(array, SparseMatrix) else super().to_host(array)
 
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
-        dense: Backend = self.dense
         if not isinstance(values, SparseMatrix):
-            return dense.load(values, metric)
+            return ops.load(self.dense, values, metric)
         xp, csr = self.xp, values.csr
         # With no entry at all, a stray zero gives kernels an address and the range a value.
         columns, data = (a if csr.nnz else np.zeros(1, a.dtype) for a in (csr.indices, csr.data))
         entries = Entries(*map(self.put, (csr.indptr.astype(np.int64), columns, data)))
-        stored = dense.load(entries.values[:, None])
-        rows = SparseRows(
-            values, stored.largest, stored.smallest, entries=entries, divisors=xp.ones(1)
-        )
+        stored = ops.load(self.dense, entries.values[:, None])
+        extremes = stored.largest, stored.smallest
+        rows = SparseRows(values, *extremes, entries=entries, divisors=xp.ones(1))
         if metric.is_angular:
             origin, labels = xp.zeros((1, values.shape[1])), xp.zeros(len(values), np.int32)
             with np.errstate(all="ignore"):  # the values are checked next
@@ -67,7 +74,7 @@ class SparseBackend(ArrayBackend):
     def distance_chunks(self, rows: Any, centers: Array) -> Iterator[tuple[slice, Array]]:
         norms = self._norms(rows.metric, centers)
         ids = self.xp.arange(len(centers)).astype(np.int32)
-        for chunk in self._chunks(len(rows.values), len(centers)):
+        for chunk in ops.chunks(self, len(rows.values), len(centers)):
             yield chunk, self._distances(rows, chunk, centers, norms, ids[None])
 
     def distance_matrix(
@@ -78,14 +85,12 @@ class SparseBackend(ArrayBackend):
 
     def label_distances(self, rows: Any, centers: Array, labels: Array) -> Array:
         norms, distances = self._norms(rows.metric, centers), self.xp.empty(len(labels))
-        for chunk in self._chunks(len(labels), 1):
+        for chunk in ops.chunks(self, len(labels), 1):
             ids = labels[chunk][:, None]
             distances[chunk] = self._distances(rows, chunk, centers, norms, ids)[:, 0]
         return distances
 
-    def minimizers(
-        self, rows: Rows, weights: Array | None, n_clusters: int, dtype: np.dtype[Any]
-    ) -> Minimizers:
+    def minimizer(self, rows: Rows, weights: Array, n_clusters: int, dtype: Any) -> ops.Minimizer:
         return SparseMeans(self, rows, weights, dtype)
 
     def reduce(self, rows: Rows, weights: Array | None, labels: Array, sums: ClusterSums) -> None:
@@ -101,24 +106,23 @@ class SparseBackend(ArrayBackend):
         # Each row ends in one more entry: a 1, in the column of the weights.
         stops = starts[members + 1]
         ends = (stops - starts[members] + 1).cumsum()
-        span = range(sums.first_limb, sums.first_limb + sums.limbs.shape[1])
-        for chunk in self._chunks(int(ends[-1]), 1):
+        for chunk in ops.chunks(self, int(ends[-1]), 1):
             numbers = xp.arange(chunk.start, chunk.stop)
             owners = xp.searchsorted(ends, numbers, side="right")
             to_go, row = ends[owners] - 1 - numbers, members[owners]
             places = xp.minimum(stops[owners] - to_go, len(values) - 1)
             terms = xp.where(to_go == 0, 1.0, widen(xp, values[places]))
-            cells = xp.where(to_go == 0, rows.values.shape[1], columns[places].astype(np.int64))
-            cells += labels[row].astype(np.int64) * width
+            bins = xp.where(to_go == 0, rows.values.shape[1], columns[places].astype(np.int64))
+            bins += labels[row].astype(np.int64) * width
             terms = terms if weights is None else terms * weights[row]
-            for limb, digits in limbs.split(xp, terms, span):
-                added = xp.bincount(cells, weights=digits, minlength=len(sums.limbs) * width)
-                sums.limbs[:, limb - span.start] += added.reshape(-1, width).astype(np.int64)
+            for limb, digits in limbs.split(xp, terms, sums.span):
+                added = xp.bincount(bins, weights=digits, minlength=len(sums.limbs) * width)
+                sums.limbs[:, limb - sums.first_limb] += added.reshape(-1, width).astype(np.int64)
 
     def _norms(self, metric: Metric, centers: Array) -> Array:
         """Return each center's squared length, or for cosine what it is divided by."""
         origin, labels = self.xp.zeros((1, centers.shape[1])), self.xp.zeros(len(centers), np.int32)
-        squares = self.dense.label_distances(Rows(centers, np.inf, 0.0), origin, labels)
+        squares = ops.label_distances(self.dense, Rows(centers, np.inf, 0.0), origin, labels)
         return as_divisors(self.xp, squares) if metric.is_angular else squares
 
     def _distances(
@@ -140,3 +144,7 @@ class SparseBackend(ArrayBackend):
         if rows.metric.is_angular:
             return from_cosines(xp, fold(lanes) / (rows.divisors[chunk][:, None] * norms[ids]))
         return xp.maximum(norms[ids] + fold(lanes), 0.0)
+
+    capabilities = ops.declare(load, take, distance_chunks, label_distances, minimizer) | {
+        each.name: _on_dense(each) for each in (ops.for_each, ops.free_bytes, ops.means, ops.total)
+    }

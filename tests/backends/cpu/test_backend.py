@@ -14,6 +14,7 @@ from gpukmeans.backends import selection
 from gpukmeans.backends.cpu.assign import assigner
 from gpukmeans.backends.cpu.backend import CpuBackend
 from gpukmeans.backends.cpu.jit import compiling, target
+from gpukmeans.backends.job import Job
 from gpukmeans.runtime import threads
 from tests.support import oracle
 from tests.support.checks import assert_equals_oracle, assert_same_fit, blobs, run_python
@@ -107,7 +108,7 @@ def test_thread_count(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
     def used(n_threads):
-        return selection.cpu_backend(n_threads, selection.Job(np.eye(2), 2)).n_threads
+        return selection.cpu_backend(n_threads, Job(np.eye(2), 2)).n_threads
 
     assert [used(None), used(3), used(1000)] == [4, 3, 4]
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
@@ -127,15 +128,15 @@ def test_an_error_in_one_chunk_stops_the_others():
 
 
 def test_an_interrupt_while_threads_start_leaves_none_at_work(monkeypatch):
-    offers, started = [], []
+    futures, started = [], []
     is_working, may_end = threading.Event(), threading.Event()
 
     class Interrupted(threads.Future):
         def __init__(self, work):
-            if offers:
+            if futures:
                 is_working.wait()
                 raise KeyboardInterrupt
-            offers.append(self)
+            futures.append(self)
             super().__init__(work)
 
         def settle(self):
@@ -150,7 +151,7 @@ def test_an_interrupt_while_threads_start_leaves_none_at_work(monkeypatch):
     monkeypatch.setattr(threads, "Future", Interrupted)
     with pytest.raises(KeyboardInterrupt):
         threads.spread(work, 1000, 1, n_threads=3)
-    offers[0].settle()
+    futures[0].settle()
     assert started == [0]
 
 

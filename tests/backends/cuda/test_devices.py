@@ -12,6 +12,7 @@ import gpukmeans
 from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans
 from gpukmeans.algorithms import effort
 from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.cuda.transfer import upload
 from tests.support.checks import assert_same_fit, blobs
 from tests.support.fixtures import in_chunks
@@ -24,7 +25,7 @@ D = 17  # most tests share it, since kernels are compiled for each width
 def _with_our_kernels():
     yield
     assert not discovery.faults
-    assert not discovery.why_not_triton(discovery.open_backend(0).card)
+    assert not discovery.why_not_triton(open_backend(0).card)
 
 
 def assert_same_on_gpu(model, X, weights=None, device="cuda"):

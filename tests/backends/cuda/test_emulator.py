@@ -7,8 +7,9 @@ import pytest
 import triton
 import triton.language as tl
 
-from gpukmeans.backends.cuda import discovery, launcher
+from gpukmeans.backends.cuda import launcher
 from gpukmeans.backends.cuda.kernels.summing import add_up
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.cuda.transfer import upload
 from tests.support.emulator import Fault, streams
 
@@ -19,7 +20,7 @@ def refusal(machine, monkeypatch):
     monkeypatch.setattr(launcher, "_loaded", {})
 
     def refusal(work):
-        with pytest.raises(Fault), discovery.open_backend(0).active():
+        with pytest.raises(Fault), open_backend(0).active():
             work()
         return machine.faults.pop()
 
@@ -27,7 +28,7 @@ def refusal(machine, monkeypatch):
 
 
 def summing_launch(values, n_claimed):
-    total, card = cupy.zeros(68, np.int64), discovery.open_backend(0).card
+    total, card = cupy.zeros(68, np.int64), open_backend(0).card
     launcher.launch(card, add_up, 1, values, values, np.int32(1), np.int32(n_claimed), total, 32)
 
 
@@ -42,7 +43,7 @@ def rotate(values, SYNCHRONIZES: tl.constexpr):
 
 def rotated(n_programs, synchronizes):
     values = cupy.arange(128 * n_programs)
-    launcher.launch(discovery.open_backend(0).card, rotate, n_programs, values, synchronizes)
+    launcher.launch(open_backend(0).card, rotate, n_programs, values, synchronizes)
     return values.get()
 
 

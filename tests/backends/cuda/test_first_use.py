@@ -14,10 +14,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpukmeans import DeviceError, KMeans, pairwise_distances
-from gpukmeans.backends import selection
 from gpukmeans.backends.cuda import discovery, launcher
 from gpukmeans.backends.cuda.checks import first_use
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
+from gpukmeans.backends.cuda.loading import open_backend
+from gpukmeans.backends.job import Job
 from gpukmeans.cli import check
 from gpukmeans.cli.main import main
 from tests.backends.cuda.every_kernel import SHAPES, launch_every_kernel
@@ -147,14 +148,14 @@ def test_array_operations_cannot_pass_a_check_for_a_kernel(machine):
 def test_one_warning_when_a_kernel_does_not_compile_and_cublas_fails(monkeypatch):
     monkeypatch.setattr(triton, "compile", mock.Mock(side_effect=RuntimeError("ptxas fatal")))
     break_cublas(monkeypatch)
-    monkeypatch.setattr(selection.Job, "repays_upload", True)
+    monkeypatch.setattr(Job, "repays_upload", True)
     assert with_one_warning("ptxas fatal.*Using the CPU", lambda: fit("auto")).device_ == "cpu"
 
 
 def test_when_cublas_fails_too(machine, monkeypatch):
     miscompile(machine, "screen_dots", "max.f32", "min.f32")
     break_cublas(monkeypatch)
-    monkeypatch.setattr(selection.Job, "repays_upload", True)
+    monkeypatch.setattr(Job, "repays_upload", True)
     model = with_one_warning("kernels failed.*cuBLAS failed.*Using the CPU", lambda: fit("auto"))
     assert model.device_ == "cpu"
     assert_same_fit(model, fit("cpu"))
@@ -182,7 +183,7 @@ def test_the_checks_run_every_instruction_of_every_kernel(monkeypatch, shape):
     reached = {}
     monkeypatch.setattr(Program, "run", run)
     monkeypatch.setattr(first_use, "_compare", compare)
-    launch_every_kernel(discovery.open_backend(0).card, [shape])
+    launch_every_kernel(open_backend(0).card, [shape])
     missed = [
         (program.name, statement.text)
         for program in programs()
@@ -200,7 +201,7 @@ def test_a_fit_launches_only_kernels_that_a_check_has_compiled(monkeypatch, view
         return real(*arguments)
 
     monkeypatch.setattr(launcher, "_load", load)
-    monkeypatch.setattr("gpukmeans.algorithms.effort.sample_size", lambda data: 500)
+    monkeypatch.setattr("gpukmeans.algorithms.effort.sample_size", lambda data, k: 500)
     rows = cupy.asarray(X)[view]
     KMeans(5, random_state=0, max_iter=20).fit(rows, None, np.arange(len(rows)) % 3)
 
@@ -238,7 +239,7 @@ loaders, cuda.pathfinder.load_nvidia_dynamic_lib = [], load_slowly
 emulator.install(int(sys.argv[1]))
 from concurrent.futures import ThreadPoolExecutor
 from gpukmeans import KMeans
-from gpukmeans.backends.cuda.discovery import open_backend
+from gpukmeans.backends.cuda.loading import open_backend
 from tests.support.checks import blobs
 
 def first_kernel(number, together=threading.Barrier(2)):

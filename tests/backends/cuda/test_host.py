@@ -13,11 +13,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpukmeans import DeviceError, KMeans, pairwise_distances
-from gpukmeans.backends import selection
+from gpukmeans.backends import ops, selection
 from gpukmeans.backends.cuda import assigner as assigning
 from gpukmeans.backends.cuda import discovery
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.cuda.transfer import upload
-from gpukmeans.numerics.limbs import empty_sums
+from gpukmeans.backends.job import Job
 from tests.support import oracle
 from tests.support.checks import assert_same_fit, blobs, run_python
 from tests.support.data import make_data
@@ -69,13 +70,13 @@ def test_the_calls_of_a_default_fit(machine, monkeypatch):
 
 
 def test_sums_need_few_atomics_and_fill_their_sectors(machine):
-    backend, rng = discovery.open_backend(0), np.random.default_rng(0)
-    rows = backend.load(rng.integers(1, 256, (4096, 64), np.uint8))
+    backend, rng = open_backend(0), np.random.default_rng(0)
+    rows = ops.load(backend, rng.integers(1, 256, (4096, 64), np.uint8))
     labels = [backend.put(rng.integers(64, size=4096, dtype=np.int32)) for _ in range(2)]
     for _ in range(2):  # the first time has the checks too
         machine.clear_log()
-        sums = empty_sums(backend, rows, None, 64)
-        backend.start_sums(rows, None, labels[0], sums)
+        sums = ops.empty_sums(backend, rows, None, 64)
+        ops.start_sums(backend, rows, None, labels[0], sums)
         backend.reduce(rows, None, labels[1], sums)
         streams.drain()
     assert machine.work["add_sorted_rows"]["atomics"] < rows.values.size / 40
@@ -85,8 +86,8 @@ def test_sums_need_few_atomics_and_fill_their_sectors(machine):
 
 def test_cublas_encodes_the_rows_once(machine, monkeypatch):
     monkeypatch.setattr(discovery, "why_not_triton", lambda card: "a test says so")
-    backend, data = discovery.open_backend(0), blobs(2000, 64)
-    rows = backend.load(data)
+    backend, data = open_backend(0), blobs(2000, 64)
+    rows = ops.load(backend, data)
     assigner, centers = backend.assigner(rows, 4), backend.put(data[:4].astype(np.float64))
     written = []
     for _ in range(2):
@@ -98,8 +99,8 @@ def test_cublas_encodes_the_rows_once(machine, monkeypatch):
 
 def test_bounds_spare_the_rows_of_settled_clusters(machine):
     data = np.r_[X + 100, X - 100]
-    backend = discovery.open_backend(0)
-    assigner = backend.assigner(rows := backend.load(data), 2)
+    backend = open_backend(0)
+    assigner = backend.assigner(rows := ops.load(backend, data), 2)
     scored = []
     for step in (0, 0.5):
         assigner.assign(rows, backend.put(data[[0, -1]].astype(np.float64) + step))
@@ -114,9 +115,9 @@ def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, pr
     monkeypatch.setattr(assigning, "MIN_PROBED_ROWS", 0 if probed else 1000)
     monkeypatch.setattr(assigning, "MIN_PROBED_PRODUCTS", 0)
     data = make_data(kind, 33, 17, 0, np.float32)
-    centers, backend = data[:12].astype(np.float64), discovery.open_backend(0)
+    centers, backend = data[:12].astype(np.float64), open_backend(0)
     backend = type(backend)(backend.card._replace(float64_slowdown=32))
-    assigner = backend.assigner(rows := backend.load(data), len(centers))
+    assigner = backend.assigner(rows := ops.load(backend, data), len(centers))
     for _ in range(1 if probed else 3):
         labels = assigner.assign(rows, backend.put(centers))
         assert_array_equal(labels.get(), oracle.assign(data, centers)[0])
@@ -124,8 +125,8 @@ def test_a_defeated_screen_gives_way(machine, monkeypatch, kind, last_screen, pr
 
 
 def test_memory_is_within_budget(machine):
-    backend, n_rows = discovery.open_backend(0), 200_000
-    points = backend.frame_of(backend.load(X))
+    backend, n_rows = open_backend(0), 200_000
+    points = backend.frame_of(ops.load(backend, X))
     machine.runs_kernels, values = False, cupy.empty((n_rows, 17), np.float32)
     before = memory.used[0]
     assigning.ScreenedRows(backend, values, 8192, points, "float16")
@@ -157,7 +158,7 @@ def test_auto(machine, monkeypatch):
     assert fit().device_ == "cpu"
     assert not machine.launches
     assert fit(on_card(X, 1)).device_ == "cuda:1"
-    monkeypatch.setattr(selection.Job, "repays_upload", True)
+    monkeypatch.setattr(Job, "repays_upload", True)
     assert fit().device_ == "cuda:0"
     machine.capacity = memory.used[0] + 1000
     assert fit().device_ == "cpu"
@@ -170,13 +171,13 @@ def test_auto(machine, monkeypatch):
 def test_auto_takes_a_t4_only_where_it_should_win(
     machine, monkeypatch, has_triton, n_threads, n_clusters, wins
 ):
-    backend = discovery.open_backend(0)
+    backend = open_backend(0)
     backend_class = type(backend) if has_triton else type(backend).__base__
     card = backend.card._replace(capability=75, n_multiprocessors=40)
     monkeypatch.setattr(backend_class, "accept", lambda *job, **options: None)
     monkeypatch.setattr(selection, "open_backend", lambda number: backend_class(card))
     monkeypatch.setattr(selection, "usable_cores", lambda: 64)
-    job = selection.Job(np.broadcast_to(np.float32(0), (10**6, 384)), n_clusters, 20)
+    job = Job(np.broadcast_to(np.float32(0), (10**6, 384)), n_clusters, 20)
     assert (selection.select_backend("auto", n_threads, job).device != "cpu") == wins
 
 
@@ -184,7 +185,7 @@ def test_auto_takes_a_t4_only_where_it_should_win(
 def test_results_come_back_on_the_callers_card(machine, device, monkeypatch):
     data, wanted = on_card(X, 1), fit(device="cpu")
     model = fit(data, device=device, init=on_card(X[:5], 1))
-    monkeypatch.setattr("gpukmeans.estimators.query.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("gpukmeans.execution.planning.PASS_BYTES", 10_000)
     found = [model.labels_, model.predict(data), *model.assign(data), model.transform(data)]
     right = [wanted.labels_, wanted.labels_, *wanted.assign(X), wanted.transform(X)]
     for result, answer in zip(found, right, strict=True):
@@ -198,7 +199,7 @@ def test_results_come_back_on_the_callers_card(machine, device, monkeypatch):
 @pytest.mark.parametrize("view", [np.s_[:, :], np.s_[1:], np.s_[::-1, ::2]], ids=str)
 def test_rows_on_the_card_are_not_copied(machine, view):
     data = on_card(blobs(150, 34 if view == np.s_[::-1, ::2] else 17))[view]
-    rows = discovery.open_backend(0).load(data)
+    rows = ops.load(open_backend(0), data)
     assert rows.values.data.ptr == data.data.ptr
     assert_array_equal(fit(data).labels_.get(), fit(data.get(), device="cpu").labels_)
 
@@ -273,7 +274,7 @@ def test_missing_cupy_names_the_extras(machine):
 
 
 def test_cuda_after_fork(machine, monkeypatch):
-    discovery.open_backend(0)
+    open_backend(0)
     monkeypatch.setattr(os, "getpid", lambda: -1)
     with pytest.raises(DeviceError, match=r"forked.*spawn"):
         fit(device="cuda")

@@ -13,10 +13,11 @@ import pytest
 import triton
 from triton.compiler.code_generator import CodeGenerator
 
-from gpukmeans.backends.cuda import discovery, kernels, launcher
+from gpukmeans.backends.cuda import kernels, launcher
+from gpukmeans.backends.cuda import sparse as sparse_kernels
 from gpukmeans.backends.cuda.checks import first_use
+from gpukmeans.backends.cuda.loading import open_backend
 from gpukmeans.backends.cuda.tiles import HALF, TILES
-from gpukmeans.backends.sparse import cuda as sparse_kernels
 from gpukmeans.numerics.metrics import EUCLIDEAN
 from tests.backends.cuda import machine_code
 from tests.backends.cuda.every_kernel import SHAPES, launch_every_kernel
@@ -51,7 +52,7 @@ def compiled_for(machine, monkeypatch):
     monkeypatch.setattr(driver.memory, "POISON", 0)  # what the host reads must be in range
 
     def compiled_for(capability, shapes):
-        card = discovery.open_backend(0).card
+        card = open_backend(0).card
         card = card._replace(capability=capability, shared_bytes=SHARED_KB[capability] << 10)
         launch_every_kernel(card, shapes)
         return found

@@ -11,7 +11,7 @@ from gpukmeans.backends.cpu.assign.blocked.block_screen import BlockScreen
 from gpukmeans.backends.cpu.assign.bounds import measure_drifts
 from gpukmeans.backends.cpu.assign.direct import DirectScreen
 from gpukmeans.backends.cpu.assign.screen import Outcome, Screen
-from gpukmeans.backends.cpu.jit.scheduling import share
+from gpukmeans.backends.cpu.jit.scheduling import rounds
 from gpukmeans.backends.cpu.jit.target import BYTE_DOT
 from gpukmeans.backends.cpu.ops.distance import pad
 from gpukmeans.backends.protocol import Footprint, Rows
@@ -20,6 +20,7 @@ from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.frame import FAR, Frame, frame_of, sample_indices
 from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime import threads
 
 MAX_NARROW_WORK = 2600  # k (d + 5)
 MIN_BYTE_FEATURES = 40
@@ -83,7 +84,7 @@ class CpuAssigner:
         offsets = 2 * self.frame.offset.nbytes  # the screen may have moved its own
         return Footprint(state + offsets + getattr(self.previous, "nbytes", 0), copy)
 
-    def rest(self, keep_copy: bool) -> None:
+    def evict(self, keep_copy: bool) -> None:
         self.keeps_copy = keep_copy
         if self.rows and not keep_copy:
             self.rows = self.screen.with_copy(self.rows, False)
@@ -112,8 +113,10 @@ class CpuAssigner:
 
 
 def _run(screen: Screen, matrix: HostArray, rows: Any, centers: Any, n_threads: int) -> Outcome:
-    work = partial(screen.assign, matrix, rows, centers)
-    given_up, near = zip(
-        *share(work, len(matrix), screen.row_cost, n_threads, screen.row_multiple), strict=True
-    )
+    work, outcomes = partial(screen.assign, matrix, rows, centers), []
+    for turns, n_helpers in rounds(len(matrix), screen.row_cost, n_threads, screen.row_multiple):
+        with threads.helpers(partial(work, turns), n_helpers) as others:
+            outcomes.append(work(turns))
+        outcomes += others
+    given_up, near = zip(*outcomes, strict=True)
     return Outcome(any(given_up), all(near))

@@ -4,7 +4,8 @@ Each thread makes one call, and takes ever shorter runs of rows until none are l
 together, and seldom queue for the GIL.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,22 @@ def share(
     work: Callable[[HostArray], Result], count: int, cost: float, n_threads: int, multiple: int = 1
 ) -> list[Result]:
     """Call `work(turns)` on threads, for `count` items of about `cost` nanoseconds each."""
+    results = []
+    for turns, n_helpers in rounds(count, cost, n_threads, multiple):
+        with threads.helpers(partial(work, turns), n_helpers) as others:
+            results.append(work(turns))
+        results += others
+    return results
+
+
+def rounds(count: int, cost: float, n_threads: int, multiple: int) -> Iterator[tuple[Any, int]]:
+    """Yield what the threads of each round share, and how many should help the caller."""
     n_threads = min(n_threads, int(count * cost // threads.SHORTEST_CHUNK) or 1)
     shortest = round_up(int(threads.SHORTEST_CHUNK / TURNS_PER_CHUNK / cost) + 1, multiple)
     length = round_up(int(n_threads * threads.LONGEST_CHUNK / cost) + 1, shortest)
-    results = []
     for start in range(0, count, length):  # Ctrl-C gets through between these
         turns = np.array([start, min(start + length, count), shortest, 2 * n_threads - 1])
-        results += threads.spread(lambda *_: work(turns), n_threads, 1, n_threads)  # noqa: B023
-    return results
+        yield turns, n_threads - 1
 
 
 @inline

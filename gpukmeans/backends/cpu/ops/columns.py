@@ -14,7 +14,7 @@ RUN = 32
 
 @kernel
 def gather_columns(reader: Reader, indices: HostArray, out: HostArray) -> None:
-    """See `ArrayBackend.columns_of`."""
+    """See `ops.columns_of`."""
     for cluster in range(len(indices)):
         for first in range(0, indices.shape[1], len(reader.ids)):
             count = min(len(reader.ids), indices.shape[1] - first)

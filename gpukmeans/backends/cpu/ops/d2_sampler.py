@@ -6,22 +6,20 @@ a draw short.
 """
 
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from gpukmeans.backends import ops
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.ops.distance import distance, eight_distances, pad, transpose
 from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, read, reader_of
-from gpukmeans.backends.protocol import Rows
+from gpukmeans.backends.protocol import Backend, Rows
 from gpukmeans.numerics.chunks import ceil_div
-from gpukmeans.numerics.fixed_point import MIN_TOTAL, issue, scale_for
+from gpukmeans.numerics.fixed_point import MIN_TOTAL, quantize, scale_for
 from gpukmeans.numerics.metrics import Metric
 from gpukmeans.numerics.types import HostArray
-
-if TYPE_CHECKING:
-    from gpukmeans.backends.cpu.backend import CpuBackend
 
 BLOCK = 1024
 # Far more than a canonical distance can be off
@@ -31,19 +29,19 @@ UNDERFLOW = 2.0**-1000
 
 
 class CpuD2Sampler:
-    """See `protocol.D2Sampler`."""
+    """See `ops.D2Sampler`."""
 
     def __init__(
-        self, backend: "CpuBackend", rows: Rows, weights: HostArray, first_center: HostArray
+        self, backend: Backend, spread: Any, rows: Rows, weights: HostArray, first: HostArray
     ) -> None:
-        self.backend = backend
+        self.spread = spread
         self.matrix, self.metric = rows.values, rows.metric
         self.weights = weights
         n_rows, n_features = self.matrix.shape
-        self.centers = pad(first_center).copy()  # with room to grow
+        self.centers = pad(first).copy()  # with room to grow
         self.n_centers = 1
         self.owners = np.zeros(n_rows, np.int32)
-        self.closest = backend.label_distances(rows, first_center, self.owners)
+        self.closest = ops.label_distances(backend, rows, first, self.owners)
         self.takers = np.empty(n_rows, np.int32)  # bit i mod 32 is set if candidate i is closer
         self.block_tickets = np.zeros(ceil_div(n_rows, BLOCK), np.int64)
         self.n_tickets = 0
@@ -55,7 +53,7 @@ class CpuD2Sampler:
             shares = self.closest * self.weights if len(self.weights) else self.closest
             self.rate = float(scale_for(np, shares.max(), len(shares)))
             starts = np.arange(0, len(shares), BLOCK)
-            np.add.reduceat(issue(shares, self.rate), starts, out=self.block_tickets)
+            np.add.reduceat(quantize(shares, self.rate), starts, out=self.block_tickets)
             self.n_tickets = int(self.block_tickets.sum())
         rows = np.zeros(len(uniforms), np.int64)
         if self.n_tickets:
@@ -85,9 +83,9 @@ class CpuD2Sampler:
             )  # fmt: skip
 
         n_rows, n_features = self.matrix.shape
-        gains = reduce(np.add, self.backend.spread(try_candidates, n_rows, 1 + n_features / 4))
+        gains = reduce(np.add, self.spread(try_candidates, n_rows, 1 + n_features / 4))
         best = int(gains.argmax())
-        self.backend.spread(take_rows, n_rows, 0.5 + n_features / owner, BLOCK)
+        self.spread(take_rows, n_rows, 0.5 + n_features / owner, BLOCK)
         self.n_tickets -= int(gains[best])
         if owner == len(self.centers):
             self.centers = np.concatenate([self.centers, self.centers])

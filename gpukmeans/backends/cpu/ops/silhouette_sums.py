@@ -1,7 +1,7 @@
 """The sums behind a silhouette."""
 
 from gpukmeans.backends.cpu.jit.compiling import kernel
-from gpukmeans.backends.protocol import SilhouetteSums
+from gpukmeans.backends.ops import SilhouetteSums
 from gpukmeans.numerics.types import HostArray
 
 

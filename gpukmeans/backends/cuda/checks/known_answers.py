@@ -6,20 +6,20 @@ user's rows. A check yields (what, found, wanted); see `first_use.py`.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from gpukmeans.backends.array.backend import ArrayBackend
+from gpukmeans.backends import ops
+from gpukmeans.backends.array_backend import ArrayBackend
 from gpukmeans.backends.cuda.checks import problems
 from gpukmeans.backends.cuda.transfer.layout import upload_like
-from gpukmeans.backends.protocol import ClusterSums, Rows, SilhouetteSums
-from gpukmeans.backends.sparse.choice import backend_for
+from gpukmeans.backends.protocol import ClusterSums, Rows
+from gpukmeans.backends.sparse.backend import sparse_backend
 from gpukmeans.backends.sparse.matrix import SparseMatrix
-from gpukmeans.numerics import frame, limbs
+from gpukmeans.numerics import frame
 from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.metrics import COSINE, EUCLIDEAN, Metric
 from gpukmeans.numerics.types import Array, HostArray
@@ -35,7 +35,7 @@ DTYPES: list[np.dtype[Any]] = [np.dtype(np.float32), np.dtype(np.float64)]
 def check_range(backend: Any, values: Array) -> Answers:
     for name, X in problems.matrices(values, EUCLIDEAN, is_wild=True):
         X = np.r_[X, np.zeros((PADDING_VALUES // X.shape[1], X.shape[1]), X.dtype)]
-        found, wanted = backend.load(upload_like(X, values)), HOST.load(X)
+        found, wanted = ops.load(backend, upload_like(X, values)), ops.load(HOST, X)
         yield f"the largest value of {name}", found.largest, wanted.largest
         yield f"the smallest value of {name}", found.smallest, wanted.smallest
 
@@ -43,21 +43,22 @@ def check_range(backend: Any, values: Array) -> Answers:
 def check_take(backend: Any, values: Array) -> Answers:
     for name, rows, host_rows in _loaded(values, EUCLIDEAN, is_wild=True):
         indices = np.arange(len(rows.values) - 1, 0, -2)
-        yield name, backend.take(rows, backend.put(indices)), HOST.take(host_rows, indices)
+        found = ops.take(backend, rows, backend.put(indices))
+        yield name, found, ops.take(HOST, host_rows, indices)
 
 
 def check_distances(backend: Any, values: Array, metric: Metric) -> Answers:
     for name, rows, host_rows in _loaded(values, metric):
         given = _centers_and_labels(host_rows)
-        found = backend.label_distances(rows, *map(backend.put, given))
-        yield f"the distances of {name}", found, HOST.label_distances(host_rows, *given)
+        found = ops.label_distances(backend, rows, *map(backend.put, given))
+        yield f"the distances of {name}", found, ops.label_distances(HOST, host_rows, *given)
 
 
 def check_cost(backend: Any, values: Array, metric: Metric) -> Answers:
     for name, rows, host_rows in _loaded(values, metric):
         given = problems.weights(len(rows.values)), *_centers_and_labels(host_rows)
-        cost, sizes, _ = backend.score(rows, *map(backend.put, given))
-        yield f"the inertia of {name}", cost, HOST.cost(host_rows, *given)
+        cost, sizes, _ = ops.score(backend, rows, *map(backend.put, given))
+        yield f"the inertia of {name}", cost, ops.score(HOST, host_rows, *given).cost
         yield f"the sizes of {name}", sizes, np.bincount(given[2], minlength=len(given[1]))
 
 
@@ -65,11 +66,8 @@ def check_matrix(backend: Any, values: Array, metric: Metric, dtype: Any, roots:
     for name, rows, host_rows in _loaded(values, metric, n_clusters=19):
         centers = problems.centers(host_rows, 19)
         found = backend.distance_matrix(rows, backend.put(centers), dtype, roots)
-        yield (
-            f"the distances of {name}",
-            found,
-            HOST.distance_matrix(host_rows, centers, dtype, roots),
-        )
+        wanted = HOST.distance_matrix(host_rows, centers, dtype, roots)
+        yield f"the distances of {name}", found, wanted
 
 
 def check_assignment(
@@ -85,7 +83,7 @@ def check_assignment(
         assigner = backend.screened(rows, n_clusters, points, screen)
         for centers in problems.steps(host_rows, n_clusters):
             found = assigner.assign(rows, backend.put(centers))
-            wanted = HOST.try_every_center(host_rows, centers)
+            wanted = ops.try_every_center(HOST, host_rows, centers)
             yield f"the labels of {name}", found, np.tile(wanted, n_copies)
 
 
@@ -93,9 +91,9 @@ def check_stack(backend: Any, values: Array, metric: Metric) -> Answers:
     for name, rows, host_rows in _loaded(values, metric, n_clusters=19):
         centers, chosen = problems.centers(host_rows, 19), np.array([1, 0])
         centers, wanted = np.stack([centers, centers[::-1]]), np.empty(len(rows.values), np.int32)
-        HOST.nearest_each(host_rows, centers, chosen, wanted)
+        ops.nearest_each(HOST, host_rows, centers, chosen, wanted)
         found = backend.empty(wanted.shape, np.int32)
-        backend.nearest_each(rows, backend.put(centers), chosen, found)
+        ops.nearest_each(backend, rows, backend.put(centers), chosen, found)
         yield f"the labels of {name}", found, wanted
 
 
@@ -114,7 +112,7 @@ def _check_sums(backend: Any, values: Array, add: Any, n_steps: int) -> Answers:
     rng = np.random.default_rng(0)
     for name, rows, host_rows in _loaded(values, EUCLIDEAN, is_wild=True):
         weights = problems.weights(len(rows.values))
-        wanted = limbs.empty_sums(HOST, host_rows, weights, 3)
+        wanted = ops.empty_sums(HOST, host_rows, ops.range_of(HOST, weights), 3)
         found, on_card = _put_sums(backend, wanted), backend.put(weights)
         for _ in range(n_steps):
             labels = rng.integers(3, size=len(weights), dtype=np.int32)
@@ -128,9 +126,8 @@ def _check_sums(backend: Any, values: Array, add: Any, n_steps: int) -> Answers:
 def check_sort(backend: Any) -> Answers:
     n_clusters, block_rows = 700, 2304
     labels = np.random.default_rng(0).integers(n_clusters, size=5000, dtype=np.int32) // 3 * 3
-    order, ends = backend.all_to_host(
-        *backend.reducer.sort(backend.put(labels), n_clusters, block_rows)
-    )
+    found = backend.reducer.sort(backend.put(labels), n_clusters, block_rows)
+    order, ends = ops.all_to_host(backend, *found)
     keys = np.arange(len(labels)) // block_rows * n_clusters + labels
     yield "a permutation", np.sort(order), np.arange(len(labels))
     yield "an order", keys[order], np.sort(keys)
@@ -138,11 +135,12 @@ def check_sort(backend: Any) -> Answers:
 
 
 def check_means(backend: Any, n_features: int, as_directions: bool) -> Answers:
+    metric = COSINE if as_directions else EUCLIDEAN
     for sums in problems.sums(n_features):
         old = np.full((len(sums.limbs), n_features), 2.0**-600)
         for dtype in DTYPES:
-            found = backend.means(_put_sums(backend, sums), backend.put(old), dtype, as_directions)
-            wanted = HOST.means(sums, old, dtype, as_directions)
+            found = ops.means(backend, _put_sums(backend, sums), backend.put(old), dtype, metric)
+            wanted = ops.means(HOST, sums, old, dtype, metric)
             for part in "centers", "shift", "n_moved", "n_empty":
                 yield f"the {part} of a step", getattr(found, part), getattr(wanted, part)
 
@@ -151,39 +149,37 @@ def check_extrapolation(backend: Any, n_features: int, as_directions: bool) -> A
     points = problems.made_up(np.dtype(np.float64), n_features, 35, is_wild=True)
     metric, earlier = COSINE if as_directions else EUCLIDEAN, np.ascontiguousarray(points[::-1])
     for share, dtype in product((0.0, 0.7), DTYPES):
-        found = backend.extrapolate(*map(backend.put, (points, earlier)), share, 9.0, metric, dtype)
-        yield "some centers", found, HOST.extrapolate(points, earlier, share, 9.0, metric, dtype)
+        options = share, 9.0, metric, dtype
+        yield "some centers", *_both(ops.extrapolate, backend, (points, earlier), *options)
 
 
 def check_total(backend: Any) -> Answers:
     rng = np.random.default_rng(0)
     values = np.ldexp(rng.random(4100), rng.integers(-1080, 970, 4100))
     for given in (values,), (values, problems.weights(len(values))):
-        found: Fraction = backend.total(*map(backend.put, given))
-        yield "a sum", found, HOST.total(*given)
+        yield "a sum", *_both(ops.total, backend, given)
 
 
 def check_counts(backend: Any) -> Answers:
     labels, weights = np.arange(4100, dtype=np.int32) % 7, problems.weights(4100)
-    found = backend.count(backend.put(labels), 9, backend.put(weights), 2.0**20).get()
-    yield "some counts", found.sum(axis=0), HOST.count(labels, 9, weights, 2.0**20)[0]
+    found = ops.count(backend, backend.put(labels), 9, backend.put(weights), 2.0**20).get()
+    yield "some counts", found.sum(axis=0), ops.count(HOST, labels, 9, weights, 2.0**20)[0]
 
 
 def check_draws(backend: Any) -> Answers:
     uniforms = np.r_[0, 1 - 2.0**-53, np.random.default_rng(0).random(140)]
     for scale in 1.0, 1e-320, 0.0:
-        shares = problems.weights(1102) * scale
-        found, wanted = backend.draw(backend.put(shares), uniforms), HOST.draw(shares, uniforms)
+        found, wanted = _both(ops.draw, backend, [problems.weights(1102) * scale], uniforms)
         yield "some draws", np.append(*found), np.append(*wanted)
 
 
 def check_tally(backend: Any) -> Answers:
     rng, numbers = np.random.default_rng(0), np.arange(39, dtype=np.int32)
     closing = np.where(numbers % 5 == 2, 5.0, 0.0)  # at every place of an unrolled loop
-    wanted = SilhouetteSums((numbers + 2) // 5, rng.random(39), closing, *rng.random((3, 39)))
-    found, distances = SilhouetteSums(*map(backend.put, wanted)), rng.random((39, 39))
-    backend.add_distances(backend.put(distances), found, found)
-    HOST.add_distances(distances, wanted, wanted)
+    wanted = ops.SilhouetteSums((numbers + 2) // 5, rng.random(39), closing, *rng.random((3, 39)))
+    found, distances = ops.SilhouetteSums(*map(backend.put, wanted)), rng.random((39, 39))
+    ops.add_distances(backend, backend.put(distances), found, found)
+    ops.add_distances(HOST, distances, wanted, wanted)
     for name in "running", "own", "other":
         yield "the sums of a silhouette", getattr(found, name), getattr(wanted, name)
 
@@ -198,18 +194,23 @@ def check_sparse(backend: Any, values: SparseMatrix, metric: Metric, n_clusters:
     for name, csr in ("made-up rows", sparse.csr_array(made_up * (made_up > 50))), ("X", sample):
         csr.indices = csr.indices.astype(values.csr.indices.dtype)
         X = SparseMatrix(csr)
-        centers = problems.centers(HOST.load(csr.toarray(), metric), n_clusters)
+        centers = problems.centers(ops.load(HOST, csr.toarray(), metric), n_clusters)
         found, wanted = (
-            each.distance_matrix(each.load(X, metric), each.put(centers), DTYPES[1])
-            for each in (backend_for(X, backend), backend_for(X, HOST))
+            each.distance_matrix(ops.load(each, X, metric), each.put(centers), DTYPES[1])
+            for each in map(sparse_backend, (backend, HOST))
         )
         yield f"the distances of {name}", found, wanted
+
+
+def _both(operation: Any, backend: Any, arrays: Any, *options: Any) -> tuple[Any, Any]:
+    found = operation(backend, *map(backend.put, arrays), *options)
+    return found, operation(HOST, *arrays, *options)
 
 
 def _loaded(values: Array, metric: Metric, **options: Any) -> Iterator[tuple[str, Rows, Rows]]:
     """Yield each problem's name, its rows on the card, and its rows on the host."""
     for name, X in problems.matrices(values, metric, **options):
-        rows = HOST.load(X, metric)
+        rows = ops.load(HOST, X, metric)
         yield name, replace(rows, values=upload_like(X, values)), rows
 
 

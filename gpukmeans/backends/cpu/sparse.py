@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.backends.cpu.backend import NO_WEIGHTS
+from gpukmeans.backends import ops
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import by_metric, inline, kernel
 from gpukmeans.backends.cpu.jit.simd import Vec
@@ -56,7 +56,7 @@ class CpuSparseBackend(SparseBackend):
     def _add_rows(
         self, rows: Any, weights: HostArray | None, labels: HostArray, sums: ClusterSums
     ) -> None:
-        weights, n_features = NO_WEIGHTS if weights is None else weights, rows.values.shape[1]
+        weights, n_features = np.empty(0) if weights is None else weights, rows.values.shape[1]
         members = np.flatnonzero(labels != UNASSIGNED)
         add_rows(rows.entries, n_features, weights, members, labels, sums.first_limb, sums.limbs)
 
@@ -65,6 +65,8 @@ class CpuSparseBackend(SparseBackend):
         work = partial(transpose, np.ascontiguousarray(centers), table)
         is_exact = all(self.dense.spread(work, len(table), table.shape[1]))
         return table if is_exact else self._table(centers, np.dtype(np.float64))
+
+    capabilities = SparseBackend.capabilities | ops.declare(distance_chunks, label_distances)
 
 
 def _row_cost(rows: SparseRows) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from gpukmeans.backends import ops
 from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.checks.known_answers import check_sparse
 from gpukmeans.backends.cuda.fallback import give_up_kernels
@@ -57,6 +58,8 @@ class TritonSparseBackend(SparseBackend):
         )  # fmt: skip
         return out
 
+    capabilities = SparseBackend.capabilities | ops.declare(distance_chunks)
+
 
 @triton.jit
 def sparse_distances(
@@ -100,5 +103,5 @@ def sparse_distances(
         found = tl.minimum(1.0 - sums / (tl.load(divisors + first_row + line) * norm), 2.0)
     else:
         found = norm + sums
-    cells = out + lines.to(tl.int64) * n_ids + slots
-    tl.store(cells, tl.maximum(found, 0.0), mask=(lines < n_rows) & (slots < n_ids))
+    targets = out + lines.to(tl.int64) * n_ids + slots
+    tl.store(targets, tl.maximum(found, 0.0), mask=(lines < n_rows) & (slots < n_ids))

@@ -1,1 +1,0 @@
-"""The plain backend: one source for NumPy and CuPy."""
