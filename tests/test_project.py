@@ -192,9 +192,9 @@ def files_down_to(is_wanted, call):
 @pytest.mark.parametrize(
     ("n_features", "metric"), [(3, "euclidean"), (17, "cosine"), (3, "manhattan")]
 )
-def test_fit_reaches_the_assignment_kernels_through_at_most_seven_files(engine, n_features, metric):
+def test_fit_reaches_the_assignment_kernels_through_seven_files(engine, n_features, metric):
     def calls_a_kernel(frame):
-        """On the CPU a screen's `assign` does, and on a GPU the launches within an `assign`."""
+        """On the CPU a screen calls them, and on a GPU a launch does."""
         if engine.name == "cpu":
             return frame.f_code.co_qualname.endswith("Screen.assign")
         return (frame.f_code.co_qualname, frame.f_back.f_code.co_name) == ("Launch.run", "assign")

@@ -29,9 +29,8 @@ def check(require_gpu: bool) -> int:
     """Return 0 if every device gives the bits of plain NumPy."""
     from gpukmeans.backends.cpu.jit import target
 
-    versions = {
-        d.name: d.version for d in metadata.distributions() if PACKAGES.fullmatch(d.name or "")
-    }
+    installed = [each for each in metadata.distributions() if PACKAGES.fullmatch(each.name or "")]
+    versions = {each.name: each.version for each in installed}
     print(f"Python {platform.python_version()} on {platform.platform()}")
     print(", ".join(f"{name} {version}" for name, version in sorted(versions.items())))
 

@@ -58,10 +58,9 @@ class Query:
         return labels, distances
 
     def distance_matrix(self) -> Array:
-        def compute(rows: Rows, centers: Array) -> list[Array]:
-            return [self.backend.distance_matrix(rows, centers, self.dtype)]
-
-        return self._collect(compute, len(self.centers) * self.dtype.itemsize)[0]
+        matrix_of, dtype = self.backend.distance_matrix, self.dtype
+        row_bytes = len(self.centers) * dtype.itemsize
+        return self._collect(lambda rows, centers: [matrix_of(rows, centers, dtype)], row_bytes)[0]
 
     def inertia(self, sample_weight: Any) -> Fraction:
         backend, weights = self.backend, as_weights(sample_weight, self.n_rows)
@@ -90,9 +89,7 @@ class Query:
         wide = widen(np, self.centers)
         return load_checked(self.backend, wide, self.metric, limit, self.name).values
 
-    def _collect(
-        self, compute: Callable[[Rows, Array], list[Array]], result_bytes: int = 0
-    ) -> list[Array]:
+    def _collect(self, compute: Callable[[Rows, Array], Any], result_bytes: int = 0) -> list[Array]:
         """Join the per-row results of all chunks, where the rows are and in their array type."""
         backend = self.backend
 

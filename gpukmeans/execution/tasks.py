@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,10 @@ class Weights(NamedTuple):
 
 def weights(shard: Shard) -> Weights:
     given, in_center, *zero_rows = shard.row_weights
-    rest: Any = shard.weight_range.largest if shard.weight_range else 1.0, *zero_rows
-    if given is None:
-        return Weights(Fraction(shard.n_rows), 1.0, shard.n_rows, *rest)
-    largest = rest[0] if given is in_center else float(given.max())
-    return Weights(ops.total(shard.backend, given), largest, shard.n_weighted, *rest)
+    in_center_max = shard.weight_range.largest if shard.weight_range else 1.0
+    total = Fraction(shard.n_rows) if given is None else ops.total(shard.backend, given)
+    largest = 1.0 if given is None else in_center_max if given is in_center else float(given.max())
+    return Weights(total, largest, shard.n_weighted, in_center_max, *zero_rows)
 
 
 def total(costs: Costs, shard: Shard) -> Fraction:

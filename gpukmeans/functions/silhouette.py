@@ -39,7 +39,7 @@ def silhouette_samples(
     matrix = as_matrix(X)
     job = Job(matrix, len(matrix), 1, as_metric(metric, p, ALL_METRICS), whole_for=NAME)
     with loaded(job, sample_weight, device) as source:
-        found = _checked(source, _as_codes(labels, len(matrix)), _all_rows(source))
+        found = _silhouettes(source, _as_codes(labels, len(matrix)), _all_rows(source))
         return tensors.like(X, found.astype(output_dtype(matrix)))
 
 
@@ -69,7 +69,7 @@ def silhouette_score(
         sample = sampler_for(source, size, random_state)(codes)
         if sample.is_simple:
             sample = WeightedSample(sample.rows, np.ones(size))
-        return _mean(_checked(source, codes, sample), sample)
+        return _mean(_silhouettes(source, codes, sample), sample)
 
 
 def checked_sample_size(sample_size: int | None, n_rows: int) -> int:
@@ -90,26 +90,21 @@ def sampler_for(
 
 def mean_silhouette(source: Loaded, labels: HostArray, sample: WeightedSample) -> float:
     """Return NaN where the clusters are too few or too many."""
-    found = _silhouettes(source, labels, sample)
-    return math.nan if isinstance(found, int) else _mean(found, sample)
+    is_defined = 1 < _count_clusters(labels, sample) < source.data.n_rows
+    return _mean(_silhouettes(source, labels, sample), sample) if is_defined else math.nan
 
 
-def _silhouettes(source: Loaded, labels: HostArray, sample: WeightedSample) -> HostArray | int:
-    """Return the silhouettes, or else the number of clusters for which there are none."""
+def _silhouettes(source: Loaded, labels: HostArray, sample: WeightedSample) -> HostArray:
     data, codes = source.data, np.unique(labels[sample.rows], return_inverse=True)[1]
-    n_clusters = len(np.unique(codes[sample.weights > 0]))
-    if not 1 < n_clusters < data.n_rows:
-        return n_clusters
+    if not 1 < (count := _count_clusters(labels, sample)) < data.n_rows:
+        raise ValueError(
+            f"Number of labels is {count}. Valid values are 2 to n_samples - 1 (inclusive)."
+        )
     return silhouettes(data.backend, data.only_shard.rows, sample.rows, codes, sample.weights)
 
 
-def _checked(source: Loaded, labels: HostArray, sample: WeightedSample) -> HostArray:
-    found = _silhouettes(source, labels, sample)
-    if isinstance(found, int):
-        raise ValueError(
-            f"Number of labels is {found}. Valid values are 2 to n_samples - 1 (inclusive)."
-        )
-    return found
+def _count_clusters(labels: HostArray, sample: WeightedSample) -> int:
+    return len(np.unique(labels[sample.rows[sample.weights > 0]]))
 
 
 def _all_rows(source: Loaded) -> WeightedSample:

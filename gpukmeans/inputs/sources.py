@@ -4,6 +4,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,6 @@ def is_dask(data: Any) -> bool:
 def dask_client(matrix: Any) -> Any:
     """Return the current `distributed` client if the matrix is Dask's and there is one."""
     if isinstance(matrix, Sliceable) and is_dask(matrix.source) and "distributed" in sys.modules:
-        try:
+        with suppress(ValueError):
             return sys.modules["distributed"].get_client()
-        except ValueError:
-            return None
     return None

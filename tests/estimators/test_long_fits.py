@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpukmeans import KMeans, MixedKMeans
+from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans
 from tests.support.checks import assert_same_fit, blobs, column
 from tests.support.data import grid
 from tests.support.fixtures import in_chunks, interrupted
@@ -129,3 +129,22 @@ def test_a_callback_follows_the_fit_and_stops_it():
     model = KMeans(6, init=rows[:6]).set_callbacks(Stopper()).fit(rows)
     assert_same_fit(model, KMeans(6, init=rows[:6], max_iter=3).fit(rows))
     assert events[0] == "setup" and events[-3:] == [model.inertia_, model.inertia_, "teardown"]
+
+
+@pytest.mark.skipif(not hasattr(KMeans, "set_callbacks"), reason="needs scikit-learn 1.9")
+def test_a_callback_follows_a_mini_batch_fit_and_stops_it():
+    rows, scores = blobs(500, 2), []
+
+    class Stopper:
+        def setup(self, estimator, context): ...
+
+        def on_fit_task_begin(self, estimator, context): ...
+
+        def on_fit_task_end(self, estimator, context, *, X, fitted_estimator):
+            scores.append(-fitted_estimator.score(X))
+            return len(scores) == 3
+
+        def teardown(self, estimator, context): ...
+
+    model = MiniBatchKMeans(6, batch_size=50, random_state=0).set_callbacks(Stopper()).fit(rows)
+    assert model.n_steps_ == 3 and scores[-2:] == [model.inertia_, model.inertia_]

@@ -84,12 +84,11 @@ def _is_majority(is_chosen: HostArray, weights: HostArray) -> bool:
     return bool(np.where(is_chosen, weights, -weights).cumsum()[-1] > 0)
 
 
-def _boosts(mean: float, totals: HostArray) -> HostArray:
+def _boosts(mean: float, totals: HostArray) -> Any:
     """Return what to add to distances: the mean, and as much again split among the clusters."""
     average = math.fsum(totals.tolist()) / len(totals)
     with np.errstate(divide="ignore", over="ignore"):
-        boosts: HostArray = np.minimum(mean * (1 + average / totals), MAX_BOOST)
-    return boosts
+        return np.minimum(mean * (1 + average / totals), MAX_BOOST)
 
 
 def _corrections(

@@ -167,20 +167,20 @@ class CpuBackend(ArrayBackend):
         moving = np.count_nonzero(labels[::step] != sums.labels[::step]) * step / len(labels)
         row_cost = 0.3 + moving * (8 + n_limbs * n_columns / 4)
 
-        def move(turns: HostArray, low: int, high: int, out: HostArray) -> Any:
+        def move(schedule: HostArray, low: int, high: int, out: HostArray) -> Any:
             return summing.move_rows(
-                reader_of(rows.values), turns, _or_empty(weights), sums.labels, labels, (low, high),
-                sums.first_limb, out,
+                reader_of(rows.values), schedule, _or_empty(weights), sums.labels, labels,
+                (low, high), sums.first_limb, out,
             )  # fmt: skip
 
         def move_clusters(low: int, high: int) -> int:
             work = partial(move, low=low, high=high, out=sums.limbs)
             return sum(share(work, len(labels), row_cost, n_threads=1))
 
-        def move_rows(turns: HostArray) -> Any:
+        def move_rows(schedule: HostArray) -> Any:
             change = aligned_empty(sums.limbs.shape, np.int64)
             change.fill(0)
-            n_moved = move(turns, 0, n_clusters, change)
+            n_moved = move(schedule, 0, n_clusters, change)
             with lock:
                 np.add(sums.limbs, change, out=sums.limbs)
             return n_moved

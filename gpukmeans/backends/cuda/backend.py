@@ -40,9 +40,9 @@ from gpukmeans.runtime.errors import KernelError
 
 DISTANCE_ROWS = 128
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
-STACKED_ROWS, STACKED_CENTERS = 32, 16
+BATCH_ROWS, BATCH_CENTERS = 32, 16
 SUMMED_ROWS = 4096
-TALLIED_ROWS = 32
+SCORED_ROWS = 32
 DRAWN_ROWS, DRAWS = 1024, 128
 COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
 MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
@@ -176,26 +176,26 @@ class TritonBackend(CupyBackend):
 
     @or_array_operations
     def add_distances(self, distances: Array, seen: Any, seeing: Any) -> None:
-        verify(self, checks.check_tally)
+        verify(self, checks.check_silhouette_sums)
         sizes = *(stride // distances.itemsize for stride in distances.strides), *distances.shape
         launch(
-            self.card, silhouette_sums.add_distances, ceil_div(distances.shape[1], TALLIED_ROWS),
+            self.card, silhouette_sums.add_distances, ceil_div(distances.shape[1], SCORED_ROWS),
             distances, *map(np.int32, sizes), seen.labels, seen.weights, seen.closing,
-            seeing.labels, seeing.running, seeing.own, seeing.other, TALLIED_ROWS, warps=1,
+            seeing.labels, seeing.running, seeing.own, seeing.other, SCORED_ROWS, warps=1,
         )  # fmt: skip
 
     # Assignment
 
     @or_array_operations
     def nearest_each(self, rows: Rows, centers: Array, problems: HostArray, labels: Array) -> None:
-        verify(self, checks.check_stack, rows.values, rows.metric)
+        verify(self, checks.check_batch, rows.values, rows.metric)
         n_problems, n_clusters, n_features = centers.shape
         n_rows = len(labels) // n_problems
         launch(
-            self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, STACKED_ROWS),
+            self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, BATCH_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters),
             self.put(problems.astype(np.int32)), labels,
-            n_features, rows.metric, STACKED_ROWS, STACKED_CENTERS, warps=8,
+            n_features, rows.metric, BATCH_ROWS, BATCH_CENTERS, warps=8,
         )  # fmt: skip
 
     def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:

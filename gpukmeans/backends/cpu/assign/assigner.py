@@ -114,9 +114,9 @@ class CpuAssigner:
 
 def _run(screen: Screen, matrix: HostArray, rows: Any, centers: Any, n_threads: int) -> Outcome:
     work, outcomes = partial(screen.assign, matrix, rows, centers), []
-    for turns, n_helpers in rounds(len(matrix), screen.row_cost, n_threads, screen.row_multiple):
-        with threads.helpers(partial(work, turns), n_helpers) as others:
-            outcomes.append(work(turns))
+    for schedule, count in rounds(len(matrix), screen.row_cost, n_threads, screen.row_multiple):
+        with threads.helpers(partial(work, schedule), count) as others:
+            outcomes.append(work(schedule))
         outcomes += others
     given_up, near = zip(*outcomes, strict=True)
     return Outcome(any(given_up), all(near))

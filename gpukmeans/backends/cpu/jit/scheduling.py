@@ -26,23 +26,23 @@ TURNS_PER_CHUNK = 4  # the shortest turn is so much shorter than what repays a t
 def share(
     work: Callable[[HostArray], Result], count: int, cost: float, n_threads: int, multiple: int = 1
 ) -> list[Result]:
-    """Call `work(turns)` on threads, for `count` items of about `cost` nanoseconds each."""
+    """Call `work(schedule)` on threads, for `count` items of about `cost` nanoseconds each."""
     results = []
-    for turns, n_helpers in rounds(count, cost, n_threads, multiple):
-        with threads.helpers(partial(work, turns), n_helpers) as others:
-            results.append(work(turns))
+    for schedule, n_helpers in rounds(count, cost, n_threads, multiple):
+        with threads.helpers(partial(work, schedule), n_helpers) as others:
+            results.append(work(schedule))
         results += others
     return results
 
 
 def rounds(count: int, cost: float, n_threads: int, multiple: int) -> Iterator[tuple[Any, int]]:
-    """Yield what the threads of each round share, and how many should help the caller."""
+    """Yield each round's schedule, and how many threads should help the caller."""
     n_threads = min(n_threads, int(count * cost // threads.SHORTEST_CHUNK) or 1)
     shortest = round_up(int(threads.SHORTEST_CHUNK / TURNS_PER_CHUNK / cost) + 1, multiple)
     length = round_up(int(n_threads * threads.LONGEST_CHUNK / cost) + 1, shortest)
     for start in range(0, count, length):  # Ctrl-C gets through between these
-        turns = np.array([start, min(start + length, count), shortest, 2 * n_threads - 1])
-        yield turns, n_threads - 1
+        schedule = np.array([start, min(start + length, count), shortest, 2 * n_threads - 1])
+        yield schedule, n_threads - 1
 
 
 @inline

@@ -87,7 +87,7 @@ def check_assignment(
             yield f"the labels of {name}", found, np.tile(wanted, n_copies)
 
 
-def check_stack(backend: Any, values: Array, metric: Metric) -> Answers:
+def check_batch(backend: Any, values: Array, metric: Metric) -> Answers:
     for name, rows, host_rows in _loaded(values, metric, n_clusters=19):
         centers, chosen = problems.centers(host_rows, 19), np.array([1, 0])
         centers, wanted = np.stack([centers, centers[::-1]]), np.empty(len(rows.values), np.int32)
@@ -173,7 +173,7 @@ def check_draws(backend: Any) -> Answers:
         yield "some draws", np.append(*found), np.append(*wanted)
 
 
-def check_tally(backend: Any) -> Answers:
+def check_silhouette_sums(backend: Any) -> Answers:
     rng, numbers = np.random.default_rng(0), np.arange(39, dtype=np.int32)
     closing = np.where(numbers % 5 == 2, 5.0, 0.0)  # at every place of an unrolled loop
     wanted = ops.SilhouetteSums((numbers + 2) // 5, rng.random(39), closing, *rng.random((3, 39)))

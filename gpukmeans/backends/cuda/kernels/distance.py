@@ -174,7 +174,7 @@ def distance_matrix(
         X, row_stride, column_stride, tl.minimum(rows, n_rows - 1),
         centers, tl.minimum(ids, n_clusters - 1), D, METRIC,
     )  # fmt: skip
-    if ROOTS:
+    if ROOTS and not METRIC.is_angular:
         distances = root(distances, METRIC.p)
     cells = out + rows[:, None].to(tl.int64) * n_clusters + ids
     exists = (rows[:, None] < n_rows) & (ids < n_clusters)
