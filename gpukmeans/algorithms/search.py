@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -30,9 +29,7 @@ BY_INERTIA, BY_RESULT = attrgetter("inertia"), attrgetter("result.inertia")
 
 class Result(NamedTuple):
     assignment: Assignment
-    inertia: Fraction
-    n_iter: int
-    converged: bool
+    clustering: Clustering
     history: list[Iteration]
 
 
@@ -49,11 +46,12 @@ class Search:
 
     def fit(self, data: Dataset, rng: RandomState, callback: Callback | None = None) -> Result:
         run = self.best_run(data, rng, callback or Callback())
-        centers = run.result.centers
+        found, centers = run.result, run.result.centers
         final = fill_empty_clusters(run.assign, centers) if self.relocate else run.assign(centers)
+        if final.centers is not centers:
+            found = replace(found, centers=final.centers, inertia=final.inertia)
         check_resolution(final)
-        inertia = run.result.inertia if final.centers is centers else final.inertia  # spares a pass
-        return Result(final, inertia, run.result.n_iter, run.result.converged, run.history)
+        return Result(final, found, run.history)
 
     def best_run(self, data: Dataset, rng: RandomState, callback: Callback) -> "Run":
         best = run = Run(self, data, callback).complete(rng)

@@ -132,6 +132,10 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _has_given_array(self) -> bool:
         return not (callable(self.init) or isinstance(self.init, str))
 
+    @property
+    def _whole_for(self) -> str:
+        return "A callable init" if callable(self.init) else ""
+
     def _count_runs(self) -> int:
         if self._has_given_array:
             return 1

@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -164,21 +165,16 @@ class KMeans(CallbackSupportMixin, CenterModel):
         matrix = as_sparse_or_source(X)
         self._check_names(X)
         refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
-        return Job(
-            matrix,
-            int(self.n_clusters),
-            n_passes=n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES),
-            metric=as_metric(self.metric, self.p),
-            max_memory=as_bytes(self.max_memory),
-            whole_for="A callable init" if callable(self.init) else "",
-        )
+        n_passes = n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES)
+        metric, max_memory = as_metric(self.metric, self.p), as_bytes(self.max_memory)
+        return Job(matrix, int(self.n_clusters), n_passes, metric, max_memory, self._whole_for)
 
     def _fit_loaded(self, X: Any, source: Loaded) -> Assignment:
         fitted = partial(fitted_by, source)
         with watching(self, X, source.weights, fitted) as callback:
-            best = self._search(source, callback)
-            sizes, attributes = best.assignment.sizes, fitted(best.assignment.host_centers)
-            labels = None if is_dask(X) else tensors.like(X, best.assignment.labels())
+            final, best, history = self._search(source, callback)
+            sizes, attributes = final.sizes, fitted(final.host_centers)
+            labels = None if is_dask(X) else tensors.like(X, final.labels())
             self._warn(source.data, sizes)
 
             self._check_columns(X, reset=True)
@@ -188,8 +184,8 @@ class KMeans(CallbackSupportMixin, CenterModel):
             self.n_iter_ = best.n_iter
             self.converged_ = best.converged
             self.cluster_sizes_ = sizes
-            self.history_ = as_columns(best.history)
-        return best.assignment
+            self.history_ = as_columns(history)
+        return final
 
     def _search(self, source: Loaded, callback: Callback) -> Result:
         data, n_clusters, is_ours = source.data, int(self.n_clusters), isinstance(self.init, str)
@@ -211,8 +207,8 @@ class KMeans(CallbackSupportMixin, CenterModel):
         rng = check_random_state(self.random_state)
         if not self.checkpoint:
             return search.fit(data, rng, callback)
-        checkpoint = Checkpoint(self.checkpoint, data, n_clusters, source.limit, self._settings())
-        with checkpoint.recording(rng) as state:
+        file = Checkpoint(Path(self.checkpoint), data, n_clusters, source.limit, self._settings())
+        with file.recording(rng) as state:
             return ResumableSearch(**vars(search), state=state).fit(data, rng, callback)
 
     def _settings(self) -> dict[str, Any]:

@@ -141,8 +141,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
         size = min(int(self.batch_size), max(n_rows, 1))
         max_steps = int(self.max_iter) * n_rows // size
         n_passes = 2 + min(max_steps, TYPICAL_STEPS) * size // max(n_rows, 1)
-        whole_for = "A callable init" if callable(self.init) else ""
-        job = Job(matrix, int(self.n_clusters), n_passes, whole_for=whole_for)
+        job = Job(matrix, int(self.n_clusters), n_passes, whole_for=self._whole_for)
         rng, idle = check_random_state(self.random_state), self.max_no_improvement
         tol, patience = float(self.tol), math.inf if idle is None else idle
         with loaded(job, sample_weight, self.device, self.n_threads) as source:

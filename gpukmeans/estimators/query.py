@@ -89,7 +89,7 @@ class Query:
         wide = widen(np, self.centers)
         return load_checked(self.backend, wide, self.metric, limit, self.name).values
 
-    def _collect(self, compute: Callable[[Rows, Array], Any], result_bytes: int = 0) -> list[Array]:
+    def _collect(self, compute: Callable[..., list[Array]], row_bytes: int = 0) -> list[Array]:
         """Join the per-row results of all chunks, where the rows are and in their array type."""
         backend = self.backend
 
@@ -98,7 +98,7 @@ class Query:
 
         with backend.active():
             centers = self._checked_centers(self.limit)
-            executor = planning.single_pass(self.job, backend, result_bytes)
+            executor = planning.single_pass(self.job, backend, row_bytes)
             xp = backend.xp if backend.gpu == self.job.gpu else np
             results = collect(executor, task, self.n_rows, xp)
             return [tensors.like(self.original, result) for result in results]

@@ -6,7 +6,6 @@ An assignment rule turns centers into an `Assignment`. A center rule turns that 
 import operator
 from fractions import Fraction
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -34,10 +33,11 @@ class Assignment:
         data, labeling, xp = self.data, self.labeling, self.data.backend.xp
         return collect(data.executor, lambda s: [s.release_labels(labeling)], data.n_rows, xp)[0]
 
-    def sums(self) -> Any:
+    def sums(self) -> ClusterSums:
         task = operator.methodcaller("sums", self.labeling)
-        self._sums = self.data.executor.reduce(task, ops.merged)
-        return self._sums
+        sums: ClusterSums = self.data.executor.reduce(task, ops.merged)
+        self._sums = sums
+        return sums
 
     @property
     def inertia(self) -> Fraction:

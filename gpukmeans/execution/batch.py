@@ -138,11 +138,10 @@ class Problem:
     def best_centers(self) -> Update:
         whole = self.whole
         if self.is_relocated:  # this is rare, and is done for the one problem alone
-            assign = NearestCenter(whole.batch.alone(self.index))
             own = whole.by_problem(whole.centers)[self.index].copy()
-            update = best_centers(assign(own).relocated())
-            centers = whole.data.backend.to_host(update.centers)
-            return Update(centers, update.shift, update.n_moved, update.n_empty)
+            step = best_centers(NearestCenter(whole.batch.alone(self.index))(own).relocated())
+            centers = whole.data.backend.to_host(step.centers)
+            return Update(centers, step.shift, step.n_moved, step.n_empty)
         means, shifts, is_used = (part[self.index] for part in whole.updates)
         n_empty = len(is_used) - int(np.count_nonzero(is_used))
         # Moves are not counted by problem. Where there was none, the means are the centers.

@@ -75,8 +75,10 @@ class Dataset:
         return self.weights.total == self.n_rows and self.weights.largest == 1
 
     def total(self, costs: Costs) -> Fraction:
-        found: Fraction = self.executor.reduce(partial(tasks.total, costs), operator.add)
-        return found
+        return Fraction(self.executor.reduce(partial(tasks.total, costs), operator.add))
+
+    def largest_of(self, costs: Costs) -> Array:
+        return self.executor.reduce(partial(tasks.largest, costs), max)
 
     def at(self, rows: HostArray, task: Task) -> HostArray:
         """Return some rows' entries of an array that each shard can make."""

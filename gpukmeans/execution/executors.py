@@ -18,8 +18,7 @@ class Executor(Protocol):
     starts: list[int]  # each shard's first row, rising from 0
 
     @property
-    def shard(self) -> Shard | None:
-        """The shard that has all rows, if there is one."""
+    def shard(self) -> Shard | None: ...  # the one that has all rows, if there is one
 
     def map(self, task: Task, only: Sequence[int] | None = None) -> list[Any]:
         """Return the results of all shards, or of those that start at these rows, in order."""

@@ -26,7 +26,7 @@ SAMPLE_BYTES = 12  # for each row; see `coreset.py`, whose sample is at most an 
 def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dataset:
     """A dataset of one shard expects its backend to be active."""
     n_rows, backend = job.matrix.shape[0], backends[0]
-    wanted = memory.needs_of(job, backend).of(n_rows + n_rows // 8)
+    wanted = (needs := memory.needs_of(job, backend)).of(n_rows + n_rows // 8)
     fits = wanted <= memory.budget_of(job, backend, wanted)
     if not job.can_split and len(backends) == 1:
         memory.refuse_below(wanted, job)
@@ -41,7 +41,6 @@ def lay_out(job: Job, weights: HostArray | None, backends: list[Backend]) -> Dat
 
     held = SAMPLE_BYTES * min(n_rows, 8192 * max(job.n_clusters, 16))
     held += 0 if weights is None else 2 * weights.nbytes
-    needs = memory.needs_of(job, backend)
     least = held + needs.fixed + (WORKING_SHARE + 1) * _min_rows(needs) * needs.per_row
     memory.refuse_below(min(least, wanted), job)
     return _split(job, weights, backends, held, may_read_ahead=True)
@@ -87,7 +86,7 @@ def single_pass(job: Job, backend: Backend, result_bytes: int) -> Executor:
     shards = _shards(job, None, backend, slice(0, n_rows), max(size // row_bytes, 1))
     if len(shards) == 1:
         return LocalExecutor(shards[0])
-    return StreamedExecutor([Stream(shards, -1, memory.is_fetched(job, backend))])
+    return StreamedExecutor([Stream(shards, -1, memory.is_fetched(job, backend))])  # no room
 
 
 def _shards(job: Job, weights: Any, backend: Backend, part: slice, length: int) -> list[Shard]:

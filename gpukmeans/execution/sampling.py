@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.backends import ops
-from gpukmeans.execution import tasks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Costs, OneMore
 from gpukmeans.execution.shard import Labeling, Shard
 from gpukmeans.numerics import fixed_point
 from gpukmeans.numerics.types import Array, HostArray
 
+Drawn = tuple[HostArray, float]  # rows, and the sum of all rows' costs
 _sum = partial(reduce, operator.add)  # `sum` would have a GPU add 0 to the only term
 
 
-def draw(data: Dataset, costs: Costs, uniforms: HostArray) -> tuple[HostArray, float]:
-    """Return rows drawn with replacement, or row 0 if none has a cost, and the sum of the costs."""
+def draw(data: Dataset, costs: Costs, uniforms: HostArray) -> Drawn:
+    """Return rows drawn with replacement, or row 0 if none has a cost."""
     if shard := data.executor.shard:  # one pass does it
         return ops.draw(data.backend, costs.evaluate(shard), uniforms)
     scale = _scale(data, costs)
@@ -61,8 +61,7 @@ class _D2Sampler:
 
 
 def _scale(data: Dataset, costs: Costs) -> Array:
-    largest = data.executor.reduce(partial(tasks.largest, costs), max)
-    return fixed_point.scale_for(data.backend.xp, largest, data.n_rows)
+    return fixed_point.scale_for(data.backend.xp, data.largest_of(costs), data.n_rows)
 
 
 def _inverse_cdf(

@@ -24,11 +24,11 @@ class Weights(NamedTuple):
 
 
 def weights(shard: Shard) -> Weights:
-    given, in_center, *zero_rows = shard.row_weights
+    given, in_center, n_zero_rows, zero_weight = shard.row_weights
     in_center_max = shard.weight_range.largest if shard.weight_range else 1.0
     total = Fraction(shard.n_rows) if given is None else ops.total(shard.backend, given)
     largest = 1.0 if given is None else in_center_max if given is in_center else float(given.max())
-    return Weights(total, largest, shard.n_weighted, in_center_max, *zero_rows)
+    return Weights(total, largest, shard.n_weighted, in_center_max, n_zero_rows, zero_weight)
 
 
 def total(costs: Costs, shard: Shard) -> Fraction:

@@ -169,10 +169,8 @@ def _as_matrices(data: Any, name: str) -> Array:
     first = data[0]
     if shape and as_matrix(first, f"{name}[0]") is first and type(first) is type(data):
         return data
-    parts = [
-        tensors.to_host(as_matrix(data[index], f"{name}[{index}]"))
-        for index in range(shape[0] if shape else len(data))
-    ]
+    indices = range(shape[0] if shape else len(data))
+    parts = [tensors.to_host(as_matrix(data[index], f"{name}[{index}]")) for index in indices]
     for index, part in enumerate(parts):
         if (part.shape, part.dtype) != (parts[0].shape, parts[0].dtype):
             raise ValueError(

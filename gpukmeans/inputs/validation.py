@@ -168,9 +168,8 @@ def _refuse_times(data: Any, name: str) -> None:
     """NumPy would turn them into numbers of an unstated unit, and a missing one into -9e18."""
     dtypes = [getattr(data, "dtype", None)]
     if hasattr(data, "columns"):
-        dtypes = (
-            data.dtypes if hasattr(data, "dtypes") else narwhals.from_native(data).schema.dtypes()
-        )
+        has_dtypes = hasattr(data, "dtypes")
+        dtypes = data.dtypes if has_dtypes else narwhals.from_native(data).schema.dtypes()
     for column, dtype in enumerate(dtypes):
         if getattr(dtype, "is_temporal", bool)() or getattr(dtype, "kind", None) in ("m", "M"):
             raise ValueError(

@@ -30,9 +30,9 @@ class Checkpoint:
     """`settings` are the parameters that the result depends on, as JSON values."""
 
     def __init__(
-        self, path: Any, data: Dataset, n_clusters: int, limit: float, settings: dict[str, Any]
+        self, path: Path, data: Dataset, n_clusters: int, limit: float, settings: dict[str, Any]
     ) -> None:
-        self.path, self.backend, self.limit = Path(path), data.backend, limit
+        self.path, self.backend, self.limit = path, data.backend, limit
         self.shape = n_clusters, data.n_features
         digest = data.executor.reduce(_digest, operator.add) % 2**64
         self.identity: dict[str, Any] = {

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import shutil
 import zipfile
 
@@ -120,7 +121,7 @@ def test_a_fit_resumes_from_any_write_to_the_same_bits_and_repeats_no_iteration(
         reach(self, at)
 
     monkeypatch.setattr(checkpoints, "WRITING_SHARE", math.inf)
-    monkeypatch.setattr(checkpoints.os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     monkeypatch.setattr(checkpoints.Checkpoint, "_write", keeping)
     monkeypatch.setattr(checkpoint_state.CheckpointState, "reach", counting)
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
 
 from gpukmeans.algorithms.effort import REFINED_ON_SAMPLE
 from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.algorithms.refinement.row_moves import propose_row_moves
 from gpukmeans.algorithms.refinement.splits import OUTLIER_COST
 from gpukmeans.algorithms.refinement.swaps import propose_swaps
-from gpukmeans.execution import tasks
 from gpukmeans.execution.assignment import Assignment, NearestCenter
 from gpukmeans.execution.labelings import Costs
 from gpukmeans.numerics.types import Array
@@ -59,9 +57,8 @@ def refine(
 
 
 def _has_outliers(assignment: Assignment, inertia: Fraction) -> bool:
-    data = assignment.data
-    greatest = data.executor.reduce(partial(tasks.largest, Costs(assignment.labeling)), max)
-    return float(greatest) > OUTLIER_COST * float(inertia / data.weights.n_positive)
+    data, costs = assignment.data, Costs(assignment.labeling)
+    return float(data.largest_of(costs)) > OUTLIER_COST * float(inertia / data.weights.n_positive)
 
 
 def _proposals(assign: NearestCenter, centers: Array, may_try: bool) -> Iterator[Array]:

@@ -18,8 +18,8 @@ from gpukmeans.numerics.types import Array, HostArray
 def propose_row_moves(assignment: Assignment) -> Iterator[Array]:
     """Yield the centers after every move that would pay alone, and then after the best only."""
     task = partial(_paying_moves, assignment.labeling, assignment.weights())
-    found = assignment.data.executor.map(task)
-    rows, targets, gains = map(np.concatenate, zip(*found, strict=True))
+    found = zip(*assignment.data.executor.map(task), strict=True)
+    rows, targets, gains = map(np.concatenate, found)
     choices: list[Any] = [slice(None), [gains.argmax()]][: len(rows)] if len(rows) else []
     for chosen in choices:
         yield best_centers(assignment.moved(rows[chosen], targets[chosen])).centers

@@ -15,13 +15,13 @@ from numpy.random import RandomState
 from gpukmeans.algorithms.seeding.merging import merge_down
 from gpukmeans.algorithms.seeding.rows import random_rows
 from gpukmeans.backends import ops
-from gpukmeans.execution import sampling
 from gpukmeans.execution.assignment import Assignment, best_centers
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.labelings import Costs, Extended
 from gpukmeans.execution.memory import seeding_batch
+from gpukmeans.execution.sampling import Drawn, draw
 from gpukmeans.execution.shard import Nearest, Shard, new_token
-from gpukmeans.numerics.types import Array, HostArray
+from gpukmeans.numerics.types import Array
 
 MAX_CYCLES = 32
 MIN_CYCLE_GAIN = 0.01  # of the cost
@@ -47,7 +47,9 @@ def oversampled_centers(data: Dataset, n_clusters: int, rng: RandomState) -> Arr
         found = with_batch(data, found, data.take(rows))
         rows, cost_before = draw_batch(data, found, count, rng)
         found = with_batch(data, found, data.take(rows))
-        centers = _merged(Assignment(data, found), n_clusters)
+        assignment = Assignment(data, found)
+        means = data.backend.to_host(best_centers(assignment).centers)
+        centers = data.as_centers(merge_down(data, means, assignment.weights(), n_clusters))
         last_cost = cost if cycle else math.inf  # the random rows may be more than k
         cost_left = float(data.total(Costs(found)))
         if not (0 < cost_left < STEEP_DROP * cost_before and _has_outliers(data, found, cost_left)):
@@ -61,9 +63,7 @@ def with_batch(data: Dataset, found: Extended | None, batch: Array) -> Extended:
     return Extended(centers, found, Nearest(batch, run=new_token()))
 
 
-def draw_batch(
-    data: Dataset, found: Extended, count: int, rng: RandomState
-) -> tuple[HostArray, float]:
+def draw_batch(data: Dataset, found: Extended, count: int, rng: RandomState) -> Drawn:
     """Return rows drawn by weight · distance, and the sum of that over all rows."""
     rows, cost = draw_evenly(data, Costs(found), count, rng)
     if cost and len(distinct := np.unique(rows)) < count:
@@ -73,12 +73,10 @@ def draw_batch(
     return rows, cost
 
 
-def draw_evenly(
-    data: Dataset, costs: Costs, count: int, rng: RandomState
-) -> tuple[HostArray, float]:
+def draw_evenly(data: Dataset, costs: Costs, count: int, rng: RandomState) -> Drawn:
     """Draw one row from each of `count` equal parts of the costs. Also return their sum."""
     uniforms = (np.arange(count) + rng.random_sample(count)) / count
-    return sampling.draw(data, costs, uniforms)
+    return draw(data, costs, uniforms)
 
 
 def _has_outliers(data: Dataset, found: Extended, cost: float) -> bool:
@@ -90,9 +88,3 @@ def _has_outliers(data: Dataset, found: Extended, cost: float) -> bool:
 def _cost_beyond(found: Extended, limit: float, shard: Shard) -> Fraction:
     distances = shard.distances(found)
     return ops.total(shard.backend, distances * (distances > limit), shard.weights)
-
-
-def _merged(assignment: Assignment, n_clusters: int) -> Array:
-    data = assignment.data
-    centers = data.backend.to_host(best_centers(assignment).centers)
-    return data.as_centers(merge_down(data, centers, assignment.weights(), n_clusters))
