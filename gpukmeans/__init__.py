@@ -2,7 +2,12 @@
 
 import functools
 import importlib
+import sys
 import typing
+
+from gpukmeans.persistence.old_pickles import OldModuleFinder
+
+sys.meta_path.append(OldModuleFinder())
 
 if typing.TYPE_CHECKING:
     from gpukmeans.api import *  # noqa: F403

@@ -4,17 +4,19 @@ from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.vdm import VDMEncoder
-from gpukmeans.functions.batched import kmeans_batched
+from gpukmeans.functions.batched import BatchedResult, kmeans_batched
 from gpukmeans.functions.kmeans import k_means, kmeans_plusplus
-from gpukmeans.functions.model_selection import select_k
+from gpukmeans.functions.model_selection import KSelection, select_k
 from gpukmeans.functions.pairwise import pairwise_distances
 from gpukmeans.functions.saving import load, save
 from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
 from gpukmeans.runtime.errors import DeviceError
 
 __all__ = [
+    "BatchedResult",
     "DeviceError",
     "KMeans",
+    "KSelection",
     "MiniBatchKMeans",
     "MixedKMeans",
     "VDMEncoder",

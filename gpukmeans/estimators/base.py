@@ -20,11 +20,11 @@ from gpukmeans.algorithms.search import seed_at_random, seed_by_distance
 from gpukmeans.backends.selection import Job, device_names
 from gpukmeans.estimators.query import LazyQuery, Query
 from gpukmeans.execution.dataset import Dataset
-from gpukmeans.inputs import tensors
 from gpukmeans.inputs.initial_centers import given_centers
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source
 from gpukmeans.numerics.types import Array
+from gpukmeans.persistence.pickles import PlainPickleMixin
 from gpukmeans.runtime.errors import DeviceError
 from gpukmeans.runtime.user_warnings import warn
 
@@ -32,7 +32,9 @@ Seeder = Callable[[Dataset, np.random.RandomState], Array]
 SEEDERS: dict[str, Seeder] = {"k-means++": seed_by_distance, "random": seed_at_random}
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class CenterModel(
+    PlainPickleMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+):
     """A subclass has the parameters below and `device`, and a `fit` for `cluster_centers_`."""
 
     _random_restarts: ClassVar[int]  # what n_init="auto" means for "random" or a callable
@@ -70,11 +72,6 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X against the fitted centers."""
         return -float(self._query(X).inertia(sample_weight))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds only NumPy arrays, so that it opens where there is no GPU or cluster."""
-        state = super().__getstate__().items()
-        return {name: tensors.to_host(value) for name, value in state if not is_dask(value)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -99,6 +99,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _random_restarts = 10
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CenterModel._parameter_constraints,

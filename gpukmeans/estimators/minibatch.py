@@ -82,6 +82,7 @@ class MiniBatchKMeans(CenterModel):
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _random_restarts = 3
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CenterModel._parameter_constraints,

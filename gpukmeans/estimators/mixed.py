@@ -88,6 +88,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **TABLE_CONSTRAINTS,
         **{name: KMeans._parameter_constraints[name] for name in SHARED_WITH_KMEANS},

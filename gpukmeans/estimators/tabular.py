@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.persistence.pickles import PlainPickleMixin
 from gpukmeans.tables.columns import Column, read_columns
 from gpukmeans.tables.encoding import Encoder, encode
 from gpukmeans.tables.frames import Table, as_table
@@ -21,7 +22,7 @@ TABLE_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class TableEstimator(BaseEstimator):
+class TableEstimator(PlainPickleMixin, BaseEstimator):
     """Remembers the columns of a fit, and encodes later tables as it did that one."""
 
     def __sklearn_tags__(self) -> Any:

@@ -51,6 +51,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = TABLE_CONSTRAINTS
 
     def __init__(

@@ -39,6 +39,9 @@ class BatchedResult(NamedTuple):
     inertia: HostArray  # [b]
 
 
+BatchedResult.__module__ = "gpukmeans"
+
+
 @validate_params(
     {name: KMeans._parameter_constraints[name] for name in LIKE_KMEANS}
     | {"init": [StrOptions(set(SEEDERS)), "array-like"], "device": [str]},

@@ -23,6 +23,7 @@ COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
 class KSelection:
     """What `select_k` found. Printing it shows the table."""
 
+    __module__ = "gpukmeans"
     best_k: int  # of the highest silhouette; the smallest on a tie
     models: dict[int, KMeans]
     table: dict[str, HostArray]  # by column, ready for pandas.DataFrame or polars.DataFrame

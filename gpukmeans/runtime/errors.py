@@ -4,6 +4,8 @@
 class DeviceError(RuntimeError):
     """The requested device cannot be used. The message says why and what to do."""
 
+    __module__ = "gpukmeans"
+
 
 class DeviceMemoryError(DeviceError, MemoryError):
     """The job does not fit on the GPU."""

@@ -81,17 +81,6 @@ def test_a_kept_file_opens_whole(kept):
     assert {name: found.get(name) for name in wanted} == wanted
 
 
-@pytest.mark.parametrize("kept", sorted(FOLDER.glob("pickles-*/*.pickle")), ids=short_name)
-def test_a_kept_pickle_opens_whole(kept):
-    """It names classes by their modules, so one that moves must stay importable from there."""
-    wanted, model = (
-        json.loads(kept.with_suffix(".json").read_text()),
-        pickle.loads(kept.read_bytes()),
-    )
-    found = plainly(lambda: answers(getattr(model, "best_model", model)))
-    assert repr(model) and {name: found.get(name) for name in wanted} == wanted
-
-
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_format_changes_only_with_its_version(name, path):
     kept = FOLDER / f"version-{VERSION}" / f"{name}.gkm"

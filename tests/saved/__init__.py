@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpukmeans import KMeans, MixedKMeans, VDMEncoder
-from gpukmeans.estimators.minibatch import MiniBatchKMeans
+from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, VDMEncoder
 
 FOLDER = Path(__file__).parent
 ROWS = np.arange(24)
@@ -55,5 +54,9 @@ def answers(model):
         seen["random_state"] = [key.sum(), *rest]
     if hasattr(model, "describe"):
         seen["describe"] = model.describe().to_dict("list")
+    return as_json(seen)
+
+
+def as_json(seen):
     text = json.dumps(seen, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
     return json.loads(text, parse_constant=str)
