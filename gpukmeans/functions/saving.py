@@ -1,10 +1,17 @@
-"""Fitted estimators to files and back, with no pickle."""
+"""Fitted estimators to files and back, with no pickle.
+
+The schema is imported on first use, so that a fit does not need msgspec.
+"""
 
 import os
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.minibatch import MiniBatchKMeans
+from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.estimators.vdm import VDMEncoder
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.persistence.archive import (
     DESCRIPTION,
@@ -15,9 +22,8 @@ from gpukmeans.persistence.archive import (
     write_archive,
 )
 from gpukmeans.persistence.atomic import replacing
-from gpukmeans.persistence.forms import COUNT, Sizes, choice, read_fields, write_fields
-from gpukmeans.persistence.schema import FORMAT, LAYOUTS, VERSION
 
+ESTIMATORS = {each.__name__: each for each in (KMeans, MiniBatchKMeans, MixedKMeans, VDMEncoder)}
 MAX_BYTES = 1 << 33
 ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -28,23 +34,19 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> No
     If this raises, a file that was at `path` is untouched. With `labels=False` the file leaves out
     `labels_`, and so does not grow with the rows. Dask's lazy labels are always left out.
     """
-    name = {layout.estimator: name for name, layout in LAYOUTS.items()}.get(type(model))
-    if name is None:
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        raise TypeError(f"model must be one of gpukmeans' {', '.join(LAYOUTS)}; got {kind}.")
+    from gpukmeans.persistence.models import from_document, to_document
+
+    name = type(model).__name__
+    if ESTIMATORS.get(name) is not type(model):
+        kind = f"{type(model).__module__}.{name}"
+        raise TypeError(f"model must be one of gpukmeans' {', '.join(ESTIMATORS)}; got {kind}.")
     check_is_fitted(model)
     state = dict(vars(model))
     if not labels or is_dask(state.get("labels_")):
         state.pop("labels_", None)
     with explained(f"This {name} cannot be saved", ValueError, TypeError):
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            "estimator": name,
-            "parameters": write_fields(LAYOUTS[name].parameters, state),
-            "fitted": write_fields(LAYOUTS[name].fitted, state),
-        }
-        _restore(document)  # better to fail now than when the file is needed
+        document = to_document(name, state)
+        from_document(document, ESTIMATORS)  # better to fail now than when the file is needed
         with replacing(path) as draft:
             write_archive(draft, document)
 
@@ -55,6 +57,9 @@ def load(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Any:
     Raises ValueError if the file is damaged, is no saved model, is of a newer format, or is larger
     than `max_bytes`.
     """
+    from gpukmeans.persistence.models import from_document
+    from gpukmeans.persistence.schema import FORMAT, VERSION
+
     with ArchiveFile(path) as file:
         n_bytes = file.n_bytes
         foreign = ValueError(f"{path} is not a saved gpukmeans model.")
@@ -75,18 +80,4 @@ def load(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Any:
                 f"version {VERSION}. Upgrade gpukmeans."
             )
         with explained(f"{path} is damaged", *SIGNS_OF_DAMAGE):
-            return _restore(archive.attach_arrays(document))
-
-
-def _restore(document: dict[str, Any]) -> Any:
-    sizes: Sizes = {}
-    COUNT.read(document.get("version"), sizes)
-    layout = LAYOUTS[choice(*LAYOUTS).read(document.get("estimator"), sizes)]
-    model = layout.estimator(**read_fields(layout.parameters, document.get("parameters"), sizes))
-    model._validate_params()
-    for attribute, value in read_fields(layout.fitted, document.get("fitted"), sizes).items():
-        setattr(model, attribute, value)
-    if hasattr(model, "device"):
-        model.device_ = "cpu"
-    layout.finish(model, sizes)
-    return model
+            return from_document(archive.attach_arrays(document), ESTIMATORS)

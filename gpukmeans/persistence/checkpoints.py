@@ -20,7 +20,7 @@ from gpukmeans.numerics.arithmetic import widen
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence.archive import SIGNS_OF_DAMAGE, Archive, ArchiveFile, explained
-from gpukmeans.persistence.records import FORMATS, JOURNAL, read_progress, write_progress
+from gpukmeans.persistence.records import FORMATS, JOURNAL, write_progress
 
 ADVICE = "Delete it, or choose another path."
 WRITING_SHARE = 0.05  # of the time, at most
@@ -70,6 +70,9 @@ class Checkpoint:
         if not self.path.exists() or not self.path.stat().st_size:
             self._write(Progress())
             return Progress()
+        # Imported late, so that only a fit that resumes needs msgspec.
+        from gpukmeans.persistence.checkpoint_schema import read_progress
+
         damaged = f"The checkpoint {self.path} is damaged, or is no checkpoint"
         reading = partial(explained, damaged, LookupError, *SIGNS_OF_DAMAGE, advice=ADVICE)
         with ArchiveFile(self.path) as file:

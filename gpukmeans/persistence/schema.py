@@ -1,198 +1,146 @@
-"""What a file holds of each estimator.
+"""What a saved model holds, and which of its parts must agree.
 
-The keys below, and the parameters' names, are the format: they never change. An attribute beside
-a key may. To store something new, raise VERSION, add it as optional, and keep a file of the new
-version in tests/saved. To add an estimator, add a `Layout` to LAYOUTS.
+The names and the order of the fields are the format: they never change. To store something new,
+raise VERSION, add it as optional, and keep a file of the new version in tests/saved.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import sys
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Meta
+from numpy import ndarray
 
-from gpukmeans.estimators.kmeans import KMeans
-from gpukmeans.estimators.minibatch import MiniBatchKMeans
-from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.estimators.vdm import VDMEncoder
-from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric
-from gpukmeans.numerics.metrics import Metric
-from gpukmeans.numerics.types import HostArray
-from gpukmeans.persistence import table_schema
-from gpukmeans.persistence.forms import (
-    COUNT,
-    FLAG,
-    GENERATOR,
-    NUMBER,
-    SCALAR,
-    TEXT,
-    Field,
-    Fields,
-    Form,
-    Sizes,
-    array,
-    choice,
-    mapping,
-    on_host,
-    or_none,
-    plain,
-    record,
-    require,
-    sequence,
-    size,
-)
+from gpukmeans.persistence.values import Count, Number, check_array, one_of, record, require
 from gpukmeans.tables.frames import LIBRARIES
 
 FORMAT, VERSION = "gpukmeans model", 1
-MAX_PADDED_CHARACTERS = 1 << 26
+
+Scalar: Any = Any  # a column's name, a category or a simple parameter; see `read_scalar`
+Scalars = Annotated[list[Scalar], Meta(min_length=1)]
+Generator = record(key=ndarray, position=Count, spare_normal=Number | None)
+Metric = record(name=str, p=Number)
+History = record(iteration=ndarray, inertia=ndarray, rows_moved=ndarray, shift=ndarray)
+Kind = Literal["numeric", "date", "datetime", "duration", "time"]
+Column: Any = one_of(
+    numeric=record(name=Scalar, kind=Kind, time_zone=str | None, gap_words=list[str]),
+    ordered=record(name=Scalar, levels=list[Scalar]),
+    nominal=record(name=Scalar, categories=Scalars),
+)
+Scale = record(fill=Number, offset=float, unit=float, limit=Number)
+Encoder: Any = one_of(scale=Scale, vectors=ndarray)
+LeftOut: Any = record(name=Scalar, reason=str)
+
+# A pair is a type and its default, which makes the entry optional.
+_CENTERS = {"cluster_centers": ndarray, "n_features": Count, "feature_names": (list[str], None)}
+_TABLE = {
+    "names": Scalars,
+    "match_by_name": bool,
+    "columns": list[Column],
+    "encoders": list[Encoder],
+}
+_LABELS = {"labels": (ndarray, None), "inertia": Number}
+_OUTCOME = {"cluster_sizes": ndarray, **_LABELS, "n_iter": Count, "converged": bool}
+_STREAM = {"center_weights": ndarray, "rows_since_reassignment": Count, "generator": Generator}
+_OUTPUT = {"set_output": (record(transform=Literal["default", "pandas", "polars"]), None)}
+_MIXED = {
+    "encoded_centers": ndarray,
+    "p": Annotated[float, Meta(ge=1, le=sys.float_info.max)],
+    "profiles": record(centers=ndarray, shares=ndarray),
+    "left_out": list[LeftOut],
+    "frame_library": Literal[LIBRARIES] | None,
+}
 
 
 class Layout(NamedTuple):
-    estimator: type
-    # Not those that say where or how loudly to work, such as `device`: they are the loader's own.
-    parameters: Fields
-    fitted: Fields
-    finish: Callable[[Any, Sizes], None] = lambda model, sizes: None
+    # Not those that say where or how verbosely to work, such as `device`: the loader sets these.
+    # All are optional, so that a parameter which is newer than a file takes its default.
+    parameters: tuple[str, ...]
+    fitted: Any
 
 
-def _parameters(*scalars: str, **others: Form) -> Fields:
-    """All are optional, so that a parameter which is newer than a file takes its default."""
-    forms = dict.fromkeys(scalars, SCALAR) | others
-    return {name: Field(name, form, is_optional=True) for name, form in forms.items()}
-
-
-def _scalar_or(form: Form) -> Form:
-    def is_scalar(value: Any) -> bool:
-        return value is None or np.isscalar(value)
-
-    return Form(
-        lambda value: (SCALAR if is_scalar(value) else form).write(value),
-        lambda stored, sizes: (SCALAR if is_scalar(stored) else form).read(stored, sizes),
-    )
-
-
-def _write_init(init: Any) -> HostArray:
-    if callable(init):
-        raise ValueError("a file holds no code; call set_params(init='k-means++') first")
-    return on_host(init).astype(np.float64)
-
-
-def _write_labels(labels: Any) -> HostArray:
-    values = on_host(labels)
-    return values.astype(np.min_scalar_type(values.max()))
-
-
-def _read_labels(stored: Any, sizes: Sizes) -> HostArray:
-    labels: HostArray = array("u1 u2 u4", "rows").read(stored, sizes)
-    require(labels.max() < sizes["clusters"], "labels of the clusters", int(labels.max()))
-    return labels.astype(np.int32)
-
-
-def _check_center_weights(model: MiniBatchKMeans, sizes: Sizes) -> None:
-    require(model._counts.min() >= 0, "center_weights from 0 up", float(model._counts.min()))
-
-
-def _as_classes(classes: list[Any]) -> HostArray:
-    """NumPy pads all text to the longest, so a small file could ask for any amount of memory."""
-    n_padded = len(classes) * max(len(str(each)) for each in classes)
-    return np.array(classes, object if n_padded > MAX_PADDED_CHARACTERS else None)
-
-
-def _metric_parts(metric: Metric) -> dict[str, Any]:
-    return {"name": metric.parameters["metric"], "p": metric.parameters["p"]}
-
-
-_INIT = _scalar_or(Form(_write_init, array("f8", None, None).read))
-_RANDOM_STATE = _scalar_or(GENERATOR)
-_COLUMN_LIST = _scalar_or(sequence(SCALAR))
-_METRIC = record(
-    lambda name, p: as_metric(name, p, CLUSTERING_METRICS),
-    {"name": Field("name", TEXT), "p": Field("p", NUMBER)},
-    _metric_parts,
-)
-_COUNTS, _FIGURES = array("i8", "iterations"), array("f8", "iterations", finite=False)
-_HISTORY = mapping(iteration=_COUNTS, inertia=_FIGURES, rows_moved=_COUNTS, shift=_FIGURES)
-
-_OUTPUT: Fields = {
-    "set_output": Field(
-        "_sklearn_output_config",
-        mapping(transform=choice("default", "pandas", "polars")),
-        is_optional=True,
-    ),
-}
-_CENTERS: Fields = {
-    "cluster_centers": Field("cluster_centers_", array("f4 f8", "clusters", "features")),
-    "n_features": Field("n_features_in_", size("features")),
-    "feature_names": Field(
-        "feature_names_in_",
-        sequence(TEXT, "features", lambda names: np.array(names, dtype=object)),
-        is_optional=True,
-    ),
-}
-_ASSIGNMENT: Fields = {
-    "labels": Field("labels_", Form(_write_labels, _read_labels), is_optional=True),
-    "inertia": Field("inertia_", NUMBER),
-}
-_OUTCOME: Fields = {
-    "cluster_sizes": Field("cluster_sizes_", array("i8", "clusters")),
-    **_ASSIGNMENT,
-    "n_iter": Field("n_iter_", COUNT),
-    "converged": Field("converged_", FLAG),
-    "history": Field("history_", _HISTORY),
-}
-_STREAM: Fields = {
-    "n_iter": Field("n_iter_", COUNT, is_optional=True),
-    "n_steps": Field("n_steps_", COUNT),
-    "center_weights": Field("_counts", array("f8", "clusters")),
-    "rows_since_reassignment": Field("_n_unchecked", COUNT),
-    "generator": Field("_random_state", GENERATOR),
-}
-_MIXED: Fields = {
-    "encoded_centers": Field("_encoded_centers", array("f4 f8", "clusters", "coordinates")),
-    "p": Field("_fitted_p", plain(float, lambda p: 1 <= p < math.inf, "a number from 1 up")),
-    "profiles": Field("_profiles", table_schema.PROFILES),
-    "left_out": Field("columns_left_out_", table_schema.LEFT_OUT),
-    "frame_library": Field("_library", or_none(choice(*LIBRARIES))),
-}
-_CLASSES: Fields = {"classes": Field("classes_", sequence(SCALAR, "classes", _as_classes))}
-
+_RUNS, _START = ("n_init", "max_iter", "tol"), ("init", "random_state")
+_STEPS = "batch_size", "compute_labels", "max_no_improvement", "init_size", "reassignment_ratio"
+_METRIC, _KINDS = ("metric", "p"), ("categorical", "numeric")
 LAYOUTS = {
     "KMeans": Layout(
-        KMeans,
-        _parameters(
-            *("n_clusters", "n_init", "max_iter", "tol", "copy_x", "algorithm"),
-            *("metric", "p", "refine", "empty_cluster"),
-            init=_INIT,
-            random_state=_RANDOM_STATE,
-        ),
-        {**_CENTERS, "metric": Field("_metric", _METRIC), **_OUTCOME, **_OUTPUT},
+        ("n_clusters", *_RUNS, "copy_x", "algorithm", *_METRIC, "refine", "empty_cluster", *_START),
+        record(**_CENTERS, metric=Metric, **_OUTCOME, history=History, **_OUTPUT),
     ),
     "MiniBatchKMeans": Layout(
-        MiniBatchKMeans,
-        _parameters(
-            *("n_clusters", "n_init", "max_iter", "tol", "batch_size", "compute_labels"),
-            *("max_no_improvement", "init_size", "reassignment_ratio"),
-            init=_INIT,
-            random_state=_RANDOM_STATE,
-        ),
-        {**_CENTERS, **_ASSIGNMENT, **_STREAM, **_OUTPUT},
-        _check_center_weights,
+        ("n_clusters", *_RUNS, *_STEPS, *_START),
+        record(**_CENTERS, **_LABELS, n_iter=(Count, None), n_steps=Count, **_STREAM, **_OUTPUT),
     ),
     "MixedKMeans": Layout(
-        MixedKMeans,
-        _parameters(
-            *("n_clusters", "p", "standardize", "smoothing", "n_init", "max_iter", "tol"),
-            categorical=_COLUMN_LIST,
-            numeric=_COLUMN_LIST,
-            random_state=_RANDOM_STATE,
-        ),
-        {**table_schema.TABLE, **_MIXED, **_OUTCOME, **_OUTPUT},
-        table_schema.finish_mixed,
+        ("n_clusters", "p", "standardize", "smoothing", *_RUNS, *_KINDS, "random_state"),
+        record(**_TABLE, **_MIXED, **_OUTCOME, history=History, **_OUTPUT),
     ),
-    "VDMEncoder": Layout(
-        VDMEncoder,
-        _parameters("smoothing", categorical=_COLUMN_LIST, numeric=_COLUMN_LIST),
-        {**table_schema.TABLE, **_CLASSES, **_OUTPUT},
-        table_schema.finish_vdm,
-    ),
+    "VDMEncoder": Layout(("smoothing", *_KINDS), record(**_TABLE, classes=Scalars, **_OUTPUT)),
 }
+Document = record(
+    format=str, version=Count, estimator=Literal[tuple(LAYOUTS)], parameters=dict, fitted=dict
+)
+
+
+def check_consistency(fit: Any) -> None:
+    """Check what the types cannot say: the arrays' dtypes and shapes, and the ranges of indices."""
+    if hasattr(fit, "cluster_centers"):
+        width = _check_clusters(fit, "cluster_centers")
+        require(fit.n_features == width, f"{width} features", fit.n_features, "n_features")
+        names = fit.feature_names
+        require(names is None or len(names) == width, f"{width} features", names, "feature_names")
+        return
+    widths = _check_encoders(fit)
+    if hasattr(fit, "encoded_centers"):
+        width = _check_clusters(fit, "encoded_centers")
+        require(sum(widths) == width, f"encoders of {width} coordinates", sum(widths))
+        _check_profiles(fit)
+
+
+def _check_clusters(fit: Any, entry: str) -> int:
+    """Check the centers and the entries that go with them, and return their number of columns."""
+    n_clusters, width = check_array(entry, getattr(fit, entry), "f4 f8", None, None)
+    require(n_clusters and width, "some centers", getattr(fit, entry), entry)
+    if fit.labels is not None:
+        require(check_array("labels", fit.labels, "u1 u2 u4", None)[0], "some labels", 0)
+        require(fit.labels.max() < n_clusters, "labels of the clusters", int(fit.labels.max()))
+    if hasattr(fit, "center_weights"):
+        check_array("center_weights", fit.center_weights, "f8", n_clusters)
+        require((least := float(fit.center_weights.min())) >= 0, "center_weights from 0 up", least)
+        return width
+    check_array("cluster_sizes", fit.cluster_sizes, "i8", n_clusters)
+    (n_iter,) = check_array("history", fit.history.iteration, "i8", None)
+    require(n_iter, "some iterations", 0, "history")
+    check_array("history", fit.history.rows_moved, "i8", n_iter)
+    for figures in fit.history.inertia, fit.history.shift:
+        check_array("history", figures, "f8", n_iter, finite=False)
+    return width
+
+
+def _check_encoders(fit: Any) -> list[int]:
+    """Return the number of coordinates that each makes."""
+    require(0 < len(fit.columns) == len(fit.encoders), "one for each column", fit.encoders)
+    widths, n_classes = [], len(fit.classes) if hasattr(fit, "classes") else None
+    for column, encoder in zip(fit.columns, fit.encoders, strict=True):
+        scale, vectors = encoder.scale, encoder.vectors
+        require(bool(column.nominal) != bool(scale), "an encoder that suits the column", column)
+        if scale:
+            is_valid = math.isfinite(scale.offset) and 0 < scale.unit < math.inf
+            require(is_valid and float(scale.limit) > 0, "a usable scale", scale)
+            widths.append(1)
+        else:
+            n_vectors = len(column.nominal.categories) + 1  # the last is for unseen categories
+            widths.append(check_array("vectors", vectors, "f8", n_vectors, n_classes)[1])
+    return widths
+
+
+def _check_profiles(fit: Any) -> None:
+    for each in fit.profiles.centers, fit.profiles.shares:
+        check_array("profiles", each, "f8", len(fit.cluster_sizes), len(fit.columns), finite=False)
+    for column, centers in zip(fit.columns, fit.profiles.centers.T, strict=True):
+        is_bad = np.isinf(centers)
+        if not column.numeric:
+            values = column.ordered.levels if column.ordered else column.nominal.categories
+            is_bad = (centers < 0) | (np.round(centers) >= len(values))
+        require(not is_bad.any(), "centers among the values of the column", column)

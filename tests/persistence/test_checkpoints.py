@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from gpukmeans.algorithms import checkpoint_state, effort, search
 from gpukmeans.algorithms.callbacks import Callback
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.persistence import checkpoints
-from gpukmeans.persistence.records import FORMATS
+from gpukmeans.persistence.archive import Archive, ArchiveFile
+from gpukmeans.persistence.checkpoint_schema import read_progress
+from gpukmeans.persistence.records import FORMATS, write_progress
 from tests.persistence.test_saving import rewritten, short_name
 from tests.saved import FOLDER
 from tests.saved.checkpoints import CASES, Case, cut_off, rows
@@ -82,6 +85,18 @@ def test_a_kept_checkpoint_resumes_from_its_centers(kept, path, monkeypatch):
     assert_same_fit(case.model(path).fit(data), model)
     if kept.stem == "given-centers":  # no release may change plain Lloyd
         assert_same_fit(model, case.model(None).fit(data))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_format_changes_only_with_its_number(name, path):
+    kept, case = FOLDER / f"checkpoint-{len(FORMATS)}" / f"{name}.zip", CASES[name]
+    shape = case.model(None).n_clusters, 2
+    with ArchiveFile(kept) as file:
+        archive = Archive(file)
+        identity, stored = archive.description("journal.json")
+        progress = read_progress(archive, identity["format"], stored, shape, math.inf)
+    write_progress(path, identity, progress, SimpleNamespace(to_host=np.asarray))
+    assert members_of(path) == members_of(kept)
 
 
 def other_proposals(data, run, descend, *limits, **options):

@@ -68,7 +68,7 @@ def test_a_pickle_names_only_public_classes(objects):
     public = {name for name in gpukmeans.__all__ if isinstance(getattr(gpukmeans, name), type)}
     operations = pickletools.genops(pickle.dumps(objects, protocol=3))  # it spells names in full
     named = {argument for operation, argument, _ in operations if operation.name == "GLOBAL"}
-    ours = {each for each in named if not each.startswith(("numpy", "builtins"))}
+    ours = {each for each in named if each.startswith("gpukmeans")}
     assert ours == {f"gpukmeans {name}" for name in public}
 
 

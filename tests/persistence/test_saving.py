@@ -32,7 +32,7 @@ from gpukmeans.persistence import archive
 from gpukmeans.persistence.atomic import replacing
 from gpukmeans.persistence.schema import LAYOUTS, VERSION
 from tests.saved import FOLDER, MATRIX, TABLE, answers, fitted_models
-from tests.support.checks import assert_same_fit, blobs, plainly
+from tests.support.checks import assert_same_fit, blobs, plainly, run_python
 
 KEPT = sorted(FOLDER.glob("version-*/*.gkm"))
 OF_THE_MACHINE = {"device", "n_threads", "verbose", "max_memory", "checkpoint"}
@@ -92,15 +92,29 @@ def test_the_format_changes_only_with_its_version(name, path):
 def test_nothing_of_an_estimator_is_forgotten(name, models, path):
     model = models[name]
     again = reloaded(model, path)
-    assert model.get_params().keys() - OF_THE_MACHINE == LAYOUTS[name].parameters.keys()
+    assert model.get_params().keys() - OF_THE_MACHINE == set(LAYOUTS[name].parameters)
     assert vars(again).keys() == vars(model).keys()
     assert plainly(lambda: answers(again) == answers(model))
 
 
 def test_every_estimator_has_a_layout():
-    public = vars(gpukmeans).items()
+    public = [(name, getattr(gpukmeans, name)) for name in gpukmeans.__all__]
     estimators = {n for n, v in public if isinstance(v, type) and issubclass(v, BaseEstimator)}
-    assert estimators <= LAYOUTS.keys()
+    assert estimators == LAYOUTS.keys()
+
+
+WITHOUT_MSGSPEC = """
+import pickle, sys
+sys.modules["msgspec"] = None
+from gpukmeans import *
+X = [[0], [1], [10], [11]]
+for model in KMeans(2), MiniBatchKMeans(2), MixedKMeans(2), KMeans(2, checkpoint=sys.argv[1]):
+    print(len(set(pickle.loads(pickle.dumps(model.fit(X))).predict(X))), end=" ")
+"""
+
+
+def test_a_fit_does_not_need_the_schema_library(path):
+    assert run_python("-c", WITHOUT_MSGSPEC, path) == "2 2 2 2 "
 
 
 def test_the_bytes_are_the_same_on_every_device(engine, tmp_path):
@@ -251,6 +265,24 @@ def test_damage_is_named(member, content, cause, path):
         load(rewritten(path, members_of("KMeans") | {member: content}))
 
 
+@pytest.mark.parametrize(
+    ("part", "changes", "cause"),
+    [
+        ("fitted", {"n_iter": "3"}, "Expected `int`, got `str` - at `$.n_iter`"),
+        ("fitted", {"colour": 1}, "unknown field `colour`"),
+        ("fitted", {"metric": {"name": "cosine"}}, "missing required field `p` - at `$.metric`"),
+        ("parameters", {"checkpoint": "x"}, "expected no other entry, got ['checkpoint']"),
+        ("parameters", {"tol": [1]}, "tol: expected text, a number or a date"),
+    ],
+)
+def test_a_wrong_entry_is_named(part, changes, cause, path):
+    members = members_of("KMeans")
+    document = json.loads(members["model.json"])
+    document[part] |= changes
+    with pytest.raises(ValueError, match=f"is damaged: .*{re.escape(cause)}"):
+        load(rewritten(path, members | {"model.json": json.dumps(document)}))
+
+
 def test_size_limits(path, monkeypatch):
     members = members_of("KMeans")
     with pytest.raises(ValueError, match="the limit is max_bytes=1_000"):
@@ -368,6 +400,16 @@ def test_a_well_formed_file_of_nonsense_is_refused_or_works(name, path):
         except ValueError as error:  # it has become a model of other columns, or a huge p
             assert re.search("X |Column|feature names|could overflow", str(error))
     assert n_refused > 120
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_an_array_in_any_other_place_is_refused(name, path):
+    members = members_of(name) | {"spare.npy": as_npy(np.ones((1, 1, 1)))}
+    document = json.loads(members["model.json"])
+    for holder, key in list(places(document)):
+        before, holder[key] = holder[key], {"array": "spare.npy"}
+        assert opened(rewritten(path, members | {"model.json": json.dumps(document)})) is None, key
+        holder[key] = before
 
 
 def test_replacing_keeps_the_ending_the_mode_and_a_link(tmp_path):
