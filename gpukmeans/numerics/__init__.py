@@ -1,4 +1,4 @@
-"""The arithmetic of the contract, written once for NumPy and CuPy."""
+"""The exact arithmetic that every backend shares, written once for NumPy and CuPy."""
 
-# This comes first, so that it sees the source from which the other modules are read.
+# Imported first, so that its hash is of the same source that the other modules are read from.
 from gpukmeans.runtime import version as version

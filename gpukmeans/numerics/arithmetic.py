@@ -18,7 +18,7 @@ _FLOAT32_STEP = 2.0**-149
 
 
 def power(xp: Any, x: Array, p: float) -> Array:
-    """Return x ** p for x >= 0 and p > 0: the fraction of p first, and then its bits from below."""
+    """Return x ** p for x >= 0 and p > 0: the fraction of p first, then by repeated squaring."""
     whole, fraction = int(p), p % 1
     result = None
     if fraction == 0.5:

@@ -1,8 +1,8 @@
-"""The coordinates in which screens work, and the margins that all screens share.
+"""The frame, or the coordinates in which screens work, and the margins that all screens share.
 
 A screen sees clamp((x - offset) · scale), where for cosine x is a direction. Clamping brings no two
-points further apart, so lower bounds on gaps stay true. Lower bounds are cut off at FAR, and any
-upper bound that involves a clamped point lies beyond FAR, so it rules nothing out.
+points further apart, so lower bounds on distances stay true. Lower bounds are cut off at FAR, and
+any upper bound that involves a clamped point lies beyond FAR, so it rules nothing out.
 docs/exactness.md has the derivation.
 """
 
@@ -17,22 +17,22 @@ from gpukmeans.numerics.types import HostArray
 CLAMP = 2.0**40
 FAR = 2.0**30
 UNIT_ROUNDOFF = 2.0**-24
-# Bounds are widened by this share, for their own rounding and that of the canonical distance.
+# Bounds are widened by this fraction, for their own rounding and that of the canonical distance.
 SLACK = 2.0**-20
 SAMPLE_ROWS = 255
 MAX_SCREENED_CLUSTERS = 2_000_000  # the GPU numbers their tiles in 15 bits
-MAX_GAMMA = 1 / 16  # the bounds assume no more
+MAX_GAMMA = 1 / 16  # the derivation of the bounds assumes this
 
 
 class Frame(NamedTuple):
     offset: HostArray
     scale: float  # a power of two
-    floor: float  # what underflow can add to or take from a gap
+    floor: float  # a bound on how much underflow can change a distance
     metric: Metric = EUCLIDEAN
 
 
 def gamma_of(n_terms: int) -> float:
-    """Return the share of |x|² + |c|² that exceeds all float32 rounding in a score.
+    """Return the fraction of |x|² + |c|² that exceeds all float32 rounding in a score.
 
     Each term may lose two units of roundoff twice, as when a tensor core truncates.
     """
@@ -45,13 +45,13 @@ def can_screen(n_features: int, n_clusters: int) -> bool:
 
 
 def sample_indices(n_rows: int) -> HostArray:
-    """Return rows spread over the data. They steer speed only, never a result."""
+    """Return rows spread over the data. They affect only speed, never a result."""
     count = min(n_rows, SAMPLE_ROWS)
     return np.arange(count) * n_rows // count
 
 
 def frame_of(sample: HostArray, metric: Metric) -> Frame:
-    """Center and scale by medians, so that a fill value does not squash the ordinary rows."""
+    """Center and scale by medians, so that an outlier does not squash the ordinary rows."""
     sample = metric.project(np, sample)
     offset = _median(sample.T)
     deviations = np.abs(sample - offset).max(axis=1)

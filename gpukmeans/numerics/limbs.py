@@ -1,4 +1,4 @@
-"""Exact sums of float64 values, as int64 limbs on one fixed grid.
+"""Exact sums of float64 values: a superaccumulator of int64 limbs on one fixed grid.
 
 Limb j counts units of 2^(LOWEST_BIT + 32 j). A value is cut into digits of 32 bits, so 2^31 of
 them fit in a limb without a carry. Integer addition ignores order, and the grid depends on
@@ -29,7 +29,7 @@ SUM_COLUMNS_STEP = 8  # kernels read and write whole vectors of sums
 MAGNITUDE_BITS = (1 << 63) - 1
 FRACTION_BITS = (1 << 52) - 1
 INFINITY_BITS = 0x7FF << 52
-UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
+UNIT_EXPONENT = 1075  # the stored exponent at which a significand's last bit is worth 1
 
 _PRECISION = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 

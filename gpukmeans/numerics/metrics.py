@@ -62,7 +62,7 @@ class Metric(_Power):
         return widen(xp, narrow(xp, xp.clip(points, -bound, bound), dtype))
 
     def distance_error(self, n_features: int) -> float:
-        """Return twice what underflow or cancellation can do to that p-norm."""
+        """Return twice the largest error in that p-norm from underflow or cancellation."""
         return 4 * math.pow(n_features * SMALLEST_NORMAL, 1 / self.p)
 
 

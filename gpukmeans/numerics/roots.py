@@ -1,4 +1,4 @@
-"""The roots of many rising functions at once, by Chandrupatla's method (1997).
+"""The roots of many increasing functions at once, by Chandrupatla's method (1997).
 
 It interpolates where the last three points look smooth, and otherwise halves the bracket. Every
 step is exactly rounded, so all devices take the same steps.
@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukmeans.numerics.types import Array
 
-MAX_STEPS = 300  # enough to halve from a fill value down to the last bit of an ordinary one
+MAX_STEPS = 300  # enough to bisect from a huge outlier down to the last bit of an ordinary value
 
 
 def find_roots(

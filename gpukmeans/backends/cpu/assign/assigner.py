@@ -23,7 +23,7 @@ from gpukmeans.numerics.types import HostArray
 
 MAX_NARROW_WORK = 2600  # k (d + 5)
 MIN_BYTE_FEATURES = 40
-MAX_BYTE_FEATURES = 1 << 14  # a row's error then stays below its length
+MAX_BYTE_FEATURES = 1 << 14  # so that a row's rounding error stays below its length
 ONE_PASS_ROWS = 1 << 20  # at a time
 FRAMING_CENTERS = 32
 
@@ -63,7 +63,7 @@ def nearest(
 
 
 class CpuAssigner:
-    """See `protocol.Assigner`. What only repeated passes repay waits for a run's second."""
+    """See `protocol.Assigner`. Sorting and copying rows wait until a run's second pass."""
 
     def __init__(self, rows: Rows, n_clusters: int, n_threads: int) -> None:
         (self.n_rows, n_features), self.n_threads = rows.values.shape, n_threads

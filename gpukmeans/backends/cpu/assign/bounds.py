@@ -1,8 +1,8 @@
 """From a screen's float32 scores to bounds on true distances, for scalars and vectors alike.
 
 A score is (1 - gamma)(|x|² + |c|²) - 2 x·c, where gamma (|x|² + |c|²) exceeds all its rounding
-errors. So it lies below the squared distance, and above it less 2 gamma (|x|² + |c|²). As
-|c|² <= 2 |x|² + 2 |x - c|², the upper bound needs to know only the row's norm.
+errors. So score <= |x - c|² <= score + 2 gamma (|x|² + |c|²). As |c|² <= 2 |x|² + 2 |x - c|², the
+upper bound needs only the row's norm. A center's drift is how far it moved since the last pass.
 """
 
 import numpy as np
@@ -34,9 +34,9 @@ def upper_bound(score: Vec, floor: float, row_norm: Vec, gamma: float) -> Vec:
 @inline
 def exact_bounds(found: float, frame: Frame) -> tuple[np.float32, np.float32]:
     """Return the lower and upper bound that follow from a canonical distance."""
-    gap = terms.gap(frame.metric, found) * frame.scale
-    lower = min(gap * (1 - SLACK) - frame.floor, FAR)
-    return np.float32(lower), np.float32((gap + frame.floor) * (1 + SLACK))
+    norm = terms.norm(frame.metric, found) * frame.scale
+    lower = min(norm * (1 - SLACK) - frame.floor, FAR)
+    return np.float32(lower), np.float32((norm + frame.floor) * (1 + SLACK))
 
 
 @inline
@@ -46,7 +46,7 @@ def exact_slack(best: float, second: float, frame: Frame) -> np.float32:
 
 
 def slack_losses(drifts: HostArray) -> HostArray:
-    """Return what each center's rows lose of their slack: its drift and the fastest other's."""
+    """Return the slack that each center's rows lose: its drift plus the largest other drift."""
     if len(drifts) < 2:
         return drifts
     *_, runner_up, fastest = drifts.argsort()
@@ -57,7 +57,7 @@ def slack_losses(drifts: HostArray) -> HostArray:
 
 @kernel
 def measure_drifts(old: HostArray, new: HostArray, frame: Frame, drifts: HostArray) -> None:
-    """Bound how far each center has moved, in the frame: by 0 only if it is the very same."""
+    """Bound how far each center has moved, in the frame. The bound is 0 only if it is unchanged."""
     for center in range(len(new)):
         has_moved = False
         for j in range(new.shape[1]):

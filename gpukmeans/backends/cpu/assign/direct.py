@@ -1,6 +1,7 @@
 """Assignment for the metrics that have no dot product: canonical distances, eight at a time.
 
-As in `narrow.py`, a row is skipped while it has slack.
+Centers are `transposed`; see `distance.py`. Every distance is exact, so the only bound is that of
+`narrow.py`: a row is skipped while it has slack.
 """
 
 from typing import NamedTuple
@@ -13,18 +14,11 @@ from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.jit.scheduling import next_turn
 from gpukmeans.backends.cpu.ops.distance import eight_distances, transpose
-from gpukmeans.backends.cpu.read.reader import (
-    LANE_NUMBERS,
-    MAX_BATCH_ROWS,
-    WIDTH,
-    Reader,
-    read,
-    reader_of,
-)
+from gpukmeans.backends.cpu.read.reader import MAX_BATCH_ROWS, WIDTH, Reader, read, reader_of
 from gpukmeans.numerics.frame import Frame
 from gpukmeans.numerics.types import HostArray
 
-STATE = MAX_BATCH_ROWS * WIDTH
+STATE, LANE_NUMBERS = MAX_BATCH_ROWS * WIDTH, np.arange(WIDTH)
 
 
 class DirectCenters(NamedTuple):
@@ -45,17 +39,17 @@ class DirectScreen(RowScreen):
         return DirectCenters(transposed, len(padded), slack_losses(drifts))
 
     def assign(
-        self, matrix: HostArray, rows: SlackRows, centers: DirectCenters, turns: HostArray
+        self, matrix: HostArray, rows: SlackRows, centers: DirectCenters, schedule: HostArray
     ) -> Outcome:
-        _assign(reader_of(matrix), turns, self.frame, rows, centers)
+        _assign(reader_of(matrix), schedule, self.frame, rows, centers)
         return Outcome()
 
 
 @kernel
 def _assign(
-    reader: Reader, turns: HostArray, frame: Frame, rows: SlackRows, centers: DirectCenters
+    reader: Reader, schedule: HostArray, frame: Frame, rows: SlackRows, centers: DirectCenters
 ) -> None:
-    row, stop = next_turn(turns)
+    row, stop = next_turn(schedule)
     while row < stop:
         count = 0
         while row < stop and count < len(reader.ids):
@@ -68,14 +62,14 @@ def _assign(
         read(reader, count)
         _assign_batch(reader, count, frame, rows, centers)
         if row == stop:
-            row, stop = next_turn(turns)
+            row, stop = next_turn(schedule)
 
 
 @inline
 def _assign_batch(
     reader: Reader, count: int, frame: Frame, rows: SlackRows, centers: DirectCenters
 ) -> None:
-    # For each row and lane. The outer loop is over centers, which keeps eight of them in the cache.
+    # These are [rows, lanes]. The outer loop is over panels, so that each stays in the cache.
     bests, seconds = simd.scratch(np.float64, STATE), simd.scratch(np.float64, STATE)
     labels = simd.scratch(np.int64, STATE)
     for at in range(0, count * WIDTH, WIDTH):
@@ -83,11 +77,11 @@ def _assign_batch(
         simd.store(seconds, at, simd.splat(np.inf, WIDTH))
         simd.store(labels, at, simd.splat(0, WIDTH))
 
-    for octet in range(len(centers.transposed)):
-        ids = simd.load(LANE_NUMBERS, 0, WIDTH) + octet * WIDTH
+    for panel in range(len(centers.transposed)):
+        ids = simd.load(LANE_NUMBERS, 0, WIDTH) + panel * WIDTH
         barrier = simd.where(ids < centers.n_clusters, simd.splat(0.0, WIDTH), np.inf)
         for i in range(count):
-            found = eight_distances(frame.metric, reader.values, i, centers.transposed, octet)
+            found = eight_distances(frame.metric, reader.values, i, centers.transposed, panel)
             found, at = found + barrier, i * WIDTH
             best, second = simd.load(bests, at, WIDTH), simd.load(seconds, at, WIDTH)
             simd.store(labels, at, simd.where(found < best, ids, simd.load(labels, at, WIDTH)))
@@ -99,6 +93,6 @@ def _assign_batch(
         best, ids = simd.load(bests, at, WIDTH), simd.load(labels, at, WIDTH)
         least = simd.least(best)
         label = simd.least(simd.where(best == least, ids, centers.n_clusters))
-        rivals = simd.where((ids == label) & (best == least), simd.load(seconds, at, WIDTH), best)
+        others = simd.where((ids == label) & (best == least), simd.load(seconds, at, WIDTH), best)
         rows.labels[reader.ids[i]] = label
-        rows.slack[reader.ids[i]] = exact_slack(least, simd.least(rivals), frame)
+        rows.slack[reader.ids[i]] = exact_slack(least, simd.least(others), frame)

@@ -1,25 +1,18 @@
-"""The float32 screen for few columns and few centers. Lanes are rows, read in place.
+"""The float32 screen for few columns and few centers.
 
-Each row keeps its slack: how much further away every other center is than its own, at least. Only
-rows whose slack the centers' drift has used up are scored (Hamerly, 2010), and only those that the
-scores leave without slack are decided exactly.
+Rows are read in place, a strip at a time, with one row in each lane. Each row keeps its slack: a
+lower bound on how much further away any other center is than its own. By the triangle inequality,
+a pass lowers it by at most the centers' drift, so only rows without slack are scored (Hamerly,
+2010). Rows that the scores leave without slack are decided by canonical distances.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.backends.cpu.assign import bounds
 from gpukmeans.backends.cpu.assign.blocked.encoding import Format, encode_centers
-from gpukmeans.backends.cpu.assign.bounds import (
-    DOWN,
-    INFINITY,
-    ONE,
-    ZERO,
-    exact_slack,
-    lower_bound,
-    slack_losses,
-    upper_bound,
-)
+from gpukmeans.backends.cpu.assign.bounds import DOWN, INFINITY, ONE, ZERO
 from gpukmeans.backends.cpu.assign.queues import append, append_lines, prefetch_some
 from gpukmeans.backends.cpu.assign.screen import Outcome, RowScreen, SlackRows
 from gpukmeans.backends.cpu.jit import simd
@@ -34,9 +27,9 @@ from gpukmeans.numerics.frame import FAR, Frame
 from gpukmeans.numerics.types import HostArray
 
 MAX_FEATURES = 64
-BLOCK = 4096
+CHUNK = 4096
 STRIP_VALUES = MAX_FEATURES * STRIP
-QUEUE = BLOCK + 2 * STRIP
+QUEUE = CHUNK + 2 * STRIP
 LINES = (8 * MAX_FEATURES // CACHE_LINE + 2) * STRIP
 
 
@@ -60,21 +53,21 @@ class NarrowScreen(RowScreen):
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> NarrowCenters:
         lines = encode_centers(padded, self.n_features, self.frame, self.form)
         losses = np.zeros(round_up(len(drifts), LANES), np.float32)
-        losses[: len(drifts)] = slack_losses(drifts)
+        losses[: len(drifts)] = bounds.slack_losses(drifts)
         return NarrowCenters(padded, lines, losses, self.form.gamma)
 
     def assign(
-        self, matrix: HostArray, rows: SlackRows, centers: NarrowCenters, turns: HostArray
+        self, matrix: HostArray, rows: SlackRows, centers: NarrowCenters, schedule: HostArray
     ) -> Outcome:
-        copier = copier_of(matrix, self.suits_float32)
-        return Outcome(False, _assign(copier, reader_of(matrix), turns, self.frame, rows, centers))
+        copier, reader = copier_of(matrix, self.suits_float32), reader_of(matrix)
+        return Outcome(False, _assign(copier, reader, schedule, self.frame, rows, centers))
 
 
 @kernel
 def _assign(
     copier: int,
     reader: Reader,
-    turns: HostArray,
+    schedule: HostArray,
     frame: Frame,
     rows: SlackRows,
     centers: NarrowCenters,
@@ -82,9 +75,9 @@ def _assign(
     (labels, slack), lines = rows, simd.scratch(np.int64, LINES)
     queue, strip = simd.scratch(np.uint32, QUEUE), simd.scratch(np.float32, STRIP_VALUES)
     new_labels, new_slack = simd.scratch(np.int32, STRIP), simd.scratch(np.float32, STRIP)
-    (first, stop), longest = next_turn(turns), simd.splat(ZERO, STRIP)
+    (first, stop), longest = next_turn(schedule), simd.splat(ZERO, STRIP)
     while first < stop:
-        count = _list_in_doubt(first, min(first + BLOCK, stop), rows, centers.losses, queue)
+        count = _list_without_slack(first, min(first + CHUNK, stop), rows, centers.losses, queue)
         for at in range(0, count, STRIP):
             read_strip(copier, reader, simd.address(queue, at), STRIP, frame, strip)
             ahead = lines, _list_lines(reader, queue, at + STRIP, lines)
@@ -102,16 +95,16 @@ def _assign(
                     row = queue[at + lane]
                     labels[row], slack[row] = new_labels[lane], new_slack[lane]
             _decide(reader, queue, at, simd.bits(left <= 0), frame, centers.padded, rows)
-        first, stop = (first + BLOCK, stop) if first + BLOCK < stop else next_turn(turns)
+        first, stop = (first + CHUNK, stop) if first + CHUNK < stop else next_turn(schedule)
     are_near: bool = simd.greatest(longest) < FAR
     return are_near
 
 
 @inline
-def _list_in_doubt(
+def _list_without_slack(
     first: int, stop: int, rows: SlackRows, losses: HostArray, queue: HostArray
 ) -> int:
-    """Take the losses off the slack, and list the rows that have none left."""
+    """Subtract the losses from the slack, and list the rows that have none left."""
     count = 0
     for row in range(first, stop, LANES):
         marked = (1 << min(stop - row, LANES)) - 1
@@ -144,7 +137,7 @@ _look_up = inline(_permuted if LANES == 16 else _gathered)
 
 @inline
 def _list_lines(reader: Reader, queue: HostArray, first: int, lines: HostArray) -> int:
-    """List the memory of a strip's rows, unless their columns lie apart."""
+    """List the cache lines of a strip's rows, if each row is contiguous."""
     n_bytes = reader.n_features * reader.column_stride
     count = 0
     if not 0 < n_bytes <= 8 * reader.n_features:
@@ -171,11 +164,11 @@ def _score(
     """Return each lane's best center, its slack and its norm."""
     best = second = simd.splat(INFINITY, STRIP)
     label, lines = simd.splat(np.int32(0), STRIP), centers.lines
-    share, n_fetched = 2 * ahead[1] // len(centers.padded) + 1, 0
+    step, n_fetched = 2 * ahead[1] // len(centers.padded) + 1, 0
     # Two centers share each load, and keep enough additions in flight.
     for pair in range(len(lines) // 2):
-        prefetch_some(ahead[0], ahead[1], n_fetched, share)
-        center, other, n_fetched = np.uint32(2 * pair), np.uint32(2 * pair + 1), n_fetched + share
+        prefetch_some(ahead[0], ahead[1], n_fetched, step)
+        center, other, n_fetched = np.uint32(2 * pair), np.uint32(2 * pair + 1), n_fetched + step
         score = simd.splat(lines[center, np.uint32(n_features)], STRIP)
         other_score = simd.splat(lines[other, np.uint32(n_features)], STRIP)
         for j in range(n_features):
@@ -194,8 +187,8 @@ def _score(
         column = simd.load(strip, j * STRIP, STRIP)
         norm = simd.multiply_add(column, column, norm)
     norm = norm * (ONE - centers.gamma)
-    upper = upper_bound(best + norm, floor, norm, centers.gamma)
-    return label, (lower_bound(second + norm, floor) - upper) * DOWN, norm
+    upper = bounds.upper_bound(best + norm, floor, norm, centers.gamma)
+    return label, (bounds.lower_bound(second + norm, floor) - upper) * DOWN, norm
 
 
 @inline
@@ -212,5 +205,5 @@ def _decide(
         row = reader.ids[0] = queue[first + simd.lowest_bit(lanes)]
         read(reader, np.int64(1))
         rows.labels[row], best, second = two_nearest(frame.metric, reader.values, 0, padded)
-        rows.slack[row] = exact_slack(best, second, frame)
+        rows.slack[row] = bounds.exact_slack(best, second, frame)
         lanes &= lanes - 1

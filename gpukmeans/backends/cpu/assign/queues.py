@@ -4,12 +4,13 @@ import numpy as np
 
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import inline
-from gpukmeans.backends.cpu.read.reader import CACHE_LINE, LANE_NUMBERS
+from gpukmeans.backends.cpu.read.reader import CACHE_LINE
 from gpukmeans.numerics.types import HostArray
 
 STEP = 8  # a list needs room for so many entries beyond its last
+LANE_NUMBERS = np.arange(STEP)
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)  # of each byte, first
+SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)  # positions, by byte
 
 
 @inline
@@ -34,7 +35,7 @@ def append_lines(lines: HostArray, count: int, room: int, address: int, n_bytes:
 
 
 @inline
-def prefetch_some(lines: HostArray, count: int, first: int, share: int) -> None:
-    """A few at a time are fetched beside the arithmetic; all at once would hold it up."""
-    for at in range(first, min(first + share, count)):
+def prefetch_some(lines: HostArray, count: int, first: int, step: int) -> None:
+    """Prefetch a few cache lines. All at once would stall the arithmetic."""
+    for at in range(first, min(first + step, count)):
         simd.prefetch(lines[np.uint32(at)])

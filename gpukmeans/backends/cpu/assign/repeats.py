@@ -1,4 +1,8 @@
-"""Assigning each distinct row only once, where few columns repeat a lot, as pixels do."""
+"""Assigning each distinct row only once, where few columns repeat a lot, as pixels do.
+
+A hash table with linear probing finds them. As in `numpy.unique`, `inverse` has each row's index
+among the distinct ones.
+"""
 
 from dataclasses import replace
 
@@ -15,11 +19,11 @@ from gpukmeans.runtime import threads
 
 MAX_FEATURES = 4
 MIN_CLUSTERS = 8
-# Each part of the rows has a table of its own, which threads fill side by side.
+# Each part of the rows has a table of its own, so that threads can work in parallel.
 MIN_PART_ROWS, MAX_PART_ROWS = 1 << 17, 1 << 20
 MIN_REPEATS = 3  # on average
-TRIAL_ROWS, MIN_TRIAL_REPEATS = 8192, 64  # continuous data shows itself that soon
-MIXERS = np.random.default_rng(0).integers(1 << 62, size=MAX_FEATURES) * 2 + 1
+TRIAL_ROWS, MIN_TRIAL_REPEATS = 8192, 64  # with fewer repeats in the first rows, give up
+HASH_FACTORS = np.random.default_rng(0).integers(1 << 62, size=MAX_FEATURES) * 2 + 1
 
 
 def assigner_for(rows: Rows, n_clusters: int, n_threads: int) -> Assigner:
@@ -31,36 +35,37 @@ def assigner_for(rows: Rows, n_clusters: int, n_threads: int) -> Assigner:
 
 
 class RepeatsAssigner(CpuAssigner):
-    """See `protocol.Assigner`. `places` has each row's place among the distinct ones."""
+    """See `protocol.Assigner`."""
 
-    def __init__(self, distinct: Rows, places: HostArray, n_clusters: int, n_threads: int) -> None:
+    def __init__(self, distinct: Rows, inverse: HostArray, n_clusters: int, n_threads: int) -> None:
         super().__init__(distinct, n_clusters, n_threads)
-        self.distinct, self.places, self.labels = distinct, places, np.empty(len(places), np.int32)
+        self.distinct, self.inverse = distinct, inverse
+        self.labels = np.empty(len(inverse), np.int32)
 
     def footprint(self) -> Footprint:
         state, copy = super().footprint()
-        return Footprint(state + self.distinct.values.nbytes + 2 * self.places.nbytes, copy)
+        return Footprint(state + self.distinct.values.nbytes + 2 * self.inverse.nbytes, copy)
 
     def assign(self, rows: Rows, centers: HostArray) -> HostArray:
         found = super().assign(self.distinct, centers)
 
         def work(start: int, stop: int) -> None:
-            _look_up(found, self.places[start:stop], self.labels[start:stop])
+            _look_up(found, self.inverse[start:stop], self.labels[start:stop])
 
-        length = threads.chunk_length(len(self.places), 0.4, self.n_threads)
-        threads.spread(work, len(self.places), length, self.n_threads)
+        length = threads.chunk_length(len(self.inverse), 0.4, self.n_threads)
+        threads.spread(work, len(self.inverse), length, self.n_threads)
         return self.labels
 
 
 def _distinct(rows: Rows, n_threads: int) -> tuple[Rows, HostArray] | None:
-    matrix, places = rows.values, np.empty(len(rows.values), np.uint32)
+    matrix, inverse = rows.values, np.empty(len(rows.values), np.uint32)
     n_parts = max(min(n_threads, len(matrix) // MIN_PART_ROWS), len(matrix) // MAX_PART_ROWS)
     length, parts = ceil_div(len(matrix), n_parts), {}
 
     def work(start: int, stop: int) -> bool:
         found = np.empty(((stop - start) // MIN_REPEATS, MAX_FEATURES))
         table = np.zeros(2 << len(found).bit_length(), np.uint32)
-        count = _number(reader_of(matrix[start:stop]), table, found, places[start:stop])
+        count = _find_distinct(reader_of(matrix[start:stop]), table, found, inverse[start:stop])
         parts[start] = found[:count, : matrix.shape[1]].copy()
         return bool(count)
 
@@ -68,22 +73,22 @@ def _distinct(rows: Rows, n_threads: int) -> tuple[Rows, HostArray] | None:
         return None
     ordered, first = sorted(parts.items()), 0
     for start, part in ordered:
-        places[start : start + length] += first
+        inverse[start : start + length] += first
         first += len(part)
-    return replace(rows, values=np.concatenate([part for _, part in ordered])), places
+    return replace(rows, values=np.concatenate([part for _, part in ordered])), inverse
 
 
 @kernel
-def _number(reader: Reader, table: HostArray, found: HostArray, places: HostArray) -> int:
+def _find_distinct(reader: Reader, table: HostArray, found: HostArray, inverse: HostArray) -> int:
     """Collect the distinct rows and return their number, or 0 if there are too many."""
     count, last_slot = 0, len(table) - 1
-    for first in range(0, len(places), len(reader.ids)):
+    for first in range(0, len(inverse), len(reader.ids)):
         if first >= TRIAL_ROWS and count > first - MIN_TRIAL_REPEATS:
             return 0
-        for i in range(read_range(reader, first, len(places))):
+        for i in range(read_range(reader, first, len(inverse))):
             row = simd.load(reader.values, i, MAX_FEATURES)
             bits = simd.reinterpret(row, np.int64)
-            mixed = (bits ^ bits >> 32) * simd.load(MIXERS, 0, MAX_FEATURES)
+            mixed = (bits ^ bits >> 32) * simd.load(HASH_FACTORS, 0, MAX_FEATURES)
             slot = np.uint32(simd.fold(mixed) >> 40 & last_slot)
             while table[slot] and simd.bits(simd.load(found, table[slot] - 1, MAX_FEATURES) != row):
                 slot = np.uint32(slot + 1 & last_slot)
@@ -92,11 +97,11 @@ def _number(reader: Reader, table: HostArray, found: HostArray, places: HostArra
                     return 0
                 simd.store(found, count, row)
                 count = table[slot] = count + 1
-            places[np.uint32(first + i)] = table[slot] - 1
+            inverse[np.uint32(first + i)] = table[slot] - 1
     return count
 
 
 @kernel
-def _look_up(labels: HostArray, places: HostArray, out: HostArray) -> None:
-    for i in range(len(places)):
-        out[i] = labels[places[i]]
+def _look_up(labels: HostArray, inverse: HostArray, out: HostArray) -> None:
+    for i in range(len(inverse)):
+        out[i] = labels[inverse[i]]

@@ -1,4 +1,8 @@
-"""What the screens have in common."""
+"""What the screens have in common.
+
+A screen scores centers in low precision, and rules out those that cannot be nearest even with the
+worst rounding. Canonical distances decide among the rest; see docs/exactness.md.
+"""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -10,8 +14,8 @@ from gpukmeans.numerics.types import HostArray
 
 
 class Outcome(NamedTuple):
-    has_given_up: bool = False  # bytes rule out so little that float32 will be faster
-    are_near: bool = False  # every scored row is known to lie within FAR in the frame: no NaN
+    has_given_up: bool = False  # int8 rules out so little that float32 will be faster
+    are_near: bool = False  # every scored row lies within FAR in the frame, so none holds NaN
 
 
 class Screen(Protocol):
@@ -33,15 +37,15 @@ class Screen(Protocol):
         """Return the rows without a screening copy, or with room for one, which passes fill."""
 
     def encode_centers(self, padded: HostArray, drifts: HostArray) -> Any:
-        """Without drifts, the rows' bounds are taken to be void."""
+        """With empty drifts, the rows' bounds are ignored and every row is scored."""
 
-    def assign(self, matrix: HostArray, rows: Any, centers: Any, turns: HostArray) -> Outcome:
-        """Label one thread's share of the rows; see `turns.py`."""
+    def assign(self, matrix: HostArray, rows: Any, centers: Any, schedule: HostArray) -> Outcome:
+        """Label the rows that this thread claims; see `scheduling.py`."""
 
 
 class SlackRows(NamedTuple):
     labels: HostArray
-    slack: HostArray  # how much further away every other center is than the row's own, at least
+    slack: HostArray  # a lower bound on how much further any other center is than the row's own
 
 
 class RowScreen:

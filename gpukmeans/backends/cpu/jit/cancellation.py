@@ -13,7 +13,7 @@ from numba.core import event
 from gpukmeans.runtime import threads
 from gpukmeans.runtime.interrupts import deferred_interrupts
 
-# Threads wait for their turn here, where Ctrl-C reaches them, and not at Numba's own lock.
+# Threads wait at this lock, which Ctrl-C can interrupt, and not at Numba's own.
 _lock = threading.RLock()
 
 

@@ -24,32 +24,33 @@ def emit_prefetch(builder: Any, location: Any) -> None:
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *map(I32, (0, 3, 1))])
 
 
-def llvm_suffix(vector: Any) -> str:
-    return f"v{vector.count}{vector.element.intrinsic_name}"
+def llvm_suffix(kind: Any) -> str:
+    is_vector = isinstance(kind, ir.VectorType)
+    return f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else str(kind.intrinsic_name)
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
-def joined_pairs(builder: Any, parts: Sequence[Any]) -> list[Any]:
+def join_pairs(builder: Any, parts: Sequence[Any]) -> list[Any]:
     pairs = zip(parts[::2], parts[1::2], strict=True)
     return [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
 
 
-def dealt(builder: Any, parts: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """Return the even lanes of these vectors taken as one, and the odd, in vectors as long."""
+def deinterleave(builder: Any, parts: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Return the even and the odd lanes of the joined vectors, in vectors of the same length."""
     pairs, end = list(zip(parts[::2], parts[1::2], strict=True)), 2 * parts[0].type.count
     evens, odds = ([shuffle(builder, a, b, range(odd, end, 2)) for a, b in pairs] for odd in (0, 1))
     return evens, odds
 
 
-def cut(builder: Any, vector: Any, lanes: int) -> list[Any]:
+def split(builder: Any, vector: Any, lanes: int) -> list[Any]:
     starts = range(0, vector.type.count, lanes)
     return [shuffle(builder, vector, vector, range(start, start + lanes)) for start in starts]
 
 
-def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
     return shuffle(builder, single, single, [0] * lanes)
 

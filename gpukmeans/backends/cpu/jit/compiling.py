@@ -25,7 +25,7 @@ Compiled = Callable[..., Any]
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
 _VERSION = version.DIGEST_AT_IMPORT + f"{numba.__version__}{sys.version}".encode()
-# Code of an unknown version, or of two, must not reach other processes.
+# If the source is missing or has changed since the import, cached code might not match it.
 _MAY_CACHE = b"" != version.DIGEST_AT_IMPORT == version.digest_on_disk()
 
 
@@ -81,7 +81,7 @@ def _cache_for(function: Compiled) -> Any:
 
 class _Cache(caching.FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        # A disk that is full or has become read-only costs the next process a compilation, no more.
+        # If the disk is full or read-only, the next process simply compiles again.
         with suppress(OSError):
             super().save_overload(signature, compiled)
 

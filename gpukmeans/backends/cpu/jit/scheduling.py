@@ -1,7 +1,7 @@
-"""Sharing rows out among threads from within a kernel.
+"""Guided scheduling of rows over threads, as in OpenMP, from within a kernel.
 
-Each thread makes one call, and takes ever shorter runs of rows until none are left. So threads end
-together, and seldom queue for the GIL.
+Each thread makes one call, and claims ever shorter ranges of rows from a shared `schedule` until
+none are left. So threads finish together, and seldom wait for the GIL.
 """
 
 from collections.abc import Callable
@@ -18,37 +18,37 @@ from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
 from gpukmeans.runtime.futures import Result
 
-NEXT, STOP, SHORTEST, PARTS = range(4)
-TURNS_PER_CHUNK = 4  # the shortest turn is so much shorter than what repays a thread
+NEXT, STOP, SHORTEST, PARTS = range(4)  # the fields of a schedule
+RANGES_PER_CHUNK = 4  # the shortest range is this fraction of the work that justifies a thread
 
 
 def share(
     work: Callable[[HostArray], Result], count: int, cost: float, n_threads: int, multiple: int = 1
 ) -> list[Result]:
-    """Call `work(turns)` on threads, for `count` items of about `cost` nanoseconds each."""
+    """Call `work(schedule)` on threads, for `count` items of about `cost` nanoseconds each."""
     n_threads = min(n_threads, int(count * cost // threads.SHORTEST_CHUNK) or 1)
-    shortest = round_up(int(threads.SHORTEST_CHUNK / TURNS_PER_CHUNK / cost) + 1, multiple)
+    shortest = round_up(int(threads.SHORTEST_CHUNK / RANGES_PER_CHUNK / cost) + 1, multiple)
     length = round_up(int(n_threads * threads.LONGEST_CHUNK / cost) + 1, shortest)
     results = []
     for start in range(0, count, length):  # Ctrl-C gets through between these
-        turns = np.array([start, min(start + length, count), shortest, 2 * n_threads - 1])
-        results += threads.spread(lambda *_: work(turns), n_threads, 1, n_threads)  # noqa: B023
+        schedule = np.array([start, min(start + length, count), shortest, 2 * n_threads - 1])
+        results += threads.spread(lambda *_: work(schedule), n_threads, 1, n_threads)  # noqa: B023
     return results
 
 
 @inline
-def next_turn(turns: HostArray) -> tuple[int, int]:
-    """Return the start and stop of this thread's next run, which is empty at the end."""
-    shortest, stop = turns[SHORTEST], turns[STOP]
-    length = (max(stop - _advance(turns, 0), 0) // (turns[PARTS] * shortest) + 1) * shortest
-    start = _advance(turns, length)
+def next_turn(schedule: HostArray) -> tuple[int, int]:
+    """Return the start and stop of this thread's next range, which is empty when none is left."""
+    shortest, stop = schedule[SHORTEST], schedule[STOP]
+    length = (max(stop - _advance(schedule, 0), 0) // (schedule[PARTS] * shortest) + 1) * shortest
+    start = _advance(schedule, length)
     return start, min(start + length, stop)
 
 
 @intrinsic
-def _advance(typing: Any, turns: Any, length: Any) -> Typed:
+def _advance(typing: Any, schedule: Any, length: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place = element_pointer(context, builder, turns, args[0], types.intp, I64(NEXT))
-        return builder.atomic_rmw("add", place, args[1], "monotonic")
+        counter = element_pointer(context, builder, schedule, args[0], types.intp, I64(NEXT))
+        return builder.atomic_rmw("add", counter, args[1], "monotonic")
 
-    return types.int64(turns, types.int64), code
+    return types.int64(schedule, types.int64), code

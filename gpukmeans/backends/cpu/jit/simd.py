@@ -14,20 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from gpukmeans.backends.cpu.jit.codegen import (
-    I32,
-    I64,
-    Typed,
-    call_llvm,
-    cut,
-    dealt,
-    element_pointer,
-    emit_prefetch,
-    literal_intrinsic,
-    llvm_suffix,
-    repeat,
-    shuffle,
-)
+from gpukmeans.backends.cpu.jit import codegen
+from gpukmeans.backends.cpu.jit.codegen import I32, I64, Typed, literal_intrinsic, llvm_suffix
 
 Vec: TypeAlias = Any  # how kernels annotate a vector
 
@@ -47,7 +35,8 @@ class _VectorModel(models.PrimitiveModel):
 
 def _as(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
     if isinstance(wanted, VectorType) and not isinstance(given, VectorType):
-        return repeat(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
+        scalar = context.cast(builder, value, given, wanted.dtype)
+        return codegen.broadcast(builder, scalar, wanted.lanes)
     return context.cast(builder, value, given, wanted)
 
 
@@ -119,7 +108,7 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
     """Read `lanes` neighboring elements from `array[index]` on."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = element_pointer(context, builder, array, args[0], index, args[1])
+        pointer = codegen.element_pointer(context, builder, array, args[0], index, args[1])
         vector = context.get_value_type(signature.return_type)
         return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
 
@@ -129,7 +118,7 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = element_pointer(context, builder, array, args[0], index, args[1])
+        pointer = codegen.element_pointer(context, builder, array, args[0], index, args[1])
         builder.store(args[2], builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
 
     return (types.void(array, index, vector), code) if array.dtype == vector.dtype else None
@@ -138,7 +127,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
 @literal_intrinsic
 def splat(typing: Any, scalar: Any, lanes: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return repeat(builder, args[0], lanes.literal_value)
+        return codegen.broadcast(builder, args[0], lanes.literal_value)
 
     return VectorType(types.unliteral(scalar), lanes.literal_value)(scalar, lanes), code
 
@@ -164,8 +153,8 @@ def gather(typing: Any, array: Any, indices: Any) -> Typed:
         result = context.get_value_type(signature.return_type)(None)
         for lane in map(I32, range(indices.lanes)):
             index = builder.extract_element(args[1], lane)
-            place = element_pointer(context, builder, array, args[0], indices.dtype, index)
-            result = builder.insert_element(result, builder.load(place), lane)
+            item = codegen.element_pointer(context, builder, array, args[0], indices.dtype, index)
+            result = builder.insert_element(result, builder.load(item), lane)
         return result
 
     return VectorType(array.dtype, indices.lanes)(array, indices), code
@@ -176,7 +165,7 @@ def permute(typing: Any, vector: Any, indices: Any) -> Typed:
     """Return `vector[i mod 16]` for each lane i of `indices`. It takes AVX-512 and float32."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return call_llvm(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, args)
+        return codegen.call_llvm(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, args)
 
     return vector(vector, indices), code
 
@@ -224,7 +213,7 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Typed:
 
 
 def _chooser(symbol: str) -> tuple[Any, Any]:
-    """Define the choice between two operands, and the same choice among one vector's lanes."""
+    """Define a minimum or maximum: of two operands, and of one vector's lanes."""
 
     def choose(builder: Any, kind: Any, a: Any, b: Any) -> Any:
         return builder.select(_compare(builder, symbol, kind, a, b), a, b)
@@ -241,9 +230,7 @@ def _chooser(symbol: str) -> tuple[Any, Any]:
         def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             value = args[0]
             while (count := value.type.count) > 1:
-                low = shuffle(builder, value, value, range(count // 2))
-                high = shuffle(builder, value, value, range(count // 2, count))
-                value = choose(builder, vector, low, high)
+                value = choose(builder, vector, *codegen.split(builder, value, count // 2))
             return builder.extract_element(value, I32(0))
 
         return vector.dtype(vector), code
@@ -262,22 +249,23 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
 
 @literal_intrinsic
 def least_lanes(typing: Any, vector: Any, lanes: Any) -> Typed:
-    """Cut floats into runs of `lanes`, and return the least in each lane."""
+    """Split floats into vectors of `lanes`, and return their elementwise minimum."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return reduce(partial(_lesser, builder), cut(builder, args[0], lanes.literal_value))
+        parts = codegen.split(builder, args[0], lanes.literal_value)
+        return reduce(partial(_lesser, builder), parts)
 
     return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), code
 
 
 @literal_intrinsic
 def least_of_runs(typing: Any, vector: Any, lanes: Any) -> Typed:
-    """Cut floats into `lanes` runs of `lanes`, and return the least of each run."""
+    """Split floats into `lanes` vectors of `lanes`, and return the minimum of each."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = cut(builder, args[0], lanes.literal_value)
+        parts = codegen.split(builder, args[0], lanes.literal_value)
         while len(parts) > 1:
-            parts = list(map(partial(_lesser, builder), *dealt(builder, parts)))
+            parts = list(map(partial(_lesser, builder), *codegen.deinterleave(builder, parts)))
         return parts[0]
 
     return VectorType(vector.dtype, lanes.literal_value)(vector, lanes), code
@@ -288,8 +276,7 @@ def _float_function(name: str) -> Any:
     def function(typing: Any, value: Any) -> Typed:
         def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             kind = args[0].type
-            suffix = llvm_suffix(kind) if isinstance(value, VectorType) else kind.intrinsic_name
-            return call_llvm(builder, f"llvm.{name}.{suffix}", kind, args)
+            return codegen.call_llvm(builder, f"llvm.{name}.{llvm_suffix(kind)}", kind, args)
 
         return value(value), code
 
@@ -306,7 +293,7 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = _operands(context, builder, signature.args, args)
         kind = operands[0].type
-        return call_llvm(builder, f"llvm.fmuladd.{llvm_suffix(kind)}", kind, operands)
+        return codegen.call_llvm(builder, f"llvm.fmuladd.{llvm_suffix(kind)}", kind, operands)
 
     return _common(a, b, c)(a, b, c), code
 
@@ -319,7 +306,7 @@ def fold(typing: Any, vector: Any) -> Typed:
         value, add = args[0], builder.fadd if _is_float(vector) else builder.add
         for level in range(vector.lanes.bit_length() - 1):
             partners = [lane ^ (1 << level) for lane in range(vector.lanes)]
-            value = add(value, shuffle(builder, value, value, partners))
+            value = add(value, codegen.shuffle(builder, value, value, partners))
         return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), code
@@ -330,7 +317,8 @@ def add_neighbors(typing: Any, vector: Any) -> Typed:
     """One step of `fold`, for floats: the result has half the lanes."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (evens,), (odds,) = dealt(builder, cut(builder, args[0], vector.lanes // 2))
+        parts = codegen.split(builder, args[0], vector.lanes // 2)
+        (evens,), (odds,) = codegen.deinterleave(builder, parts)
         return builder.fadd(evens, odds)
 
     return VectorType(vector.dtype, vector.lanes // 2)(vector), code
@@ -341,7 +329,7 @@ def join(typing: Any, a: Any, b: Any) -> Typed:
     """Return the lanes of `a`, followed by those of `b`."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return shuffle(builder, args[0], args[1], range(2 * a.lanes))
+        return codegen.shuffle(builder, args[0], args[1], range(2 * a.lanes))
 
     return VectorType(a.dtype, 2 * a.lanes)(a, b), code
 
@@ -352,7 +340,7 @@ def halves(typing: Any, vector: Any) -> Typed:
     half = VectorType(vector.dtype, vector.lanes // 2)
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = cut(builder, args[0], half.lanes)
+        parts = codegen.split(builder, args[0], half.lanes)
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(half, 2)(vector), code
@@ -402,7 +390,7 @@ def count(typing: Any, value: Any) -> Typed:
 @intrinsic
 def address(typing: Any, array: Any, index: Any) -> Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = element_pointer(context, builder, array, args[0], index, args[1])
+        pointer = codegen.element_pointer(context, builder, array, args[0], index, args[1])
         return builder.ptrtoint(pointer, I64)
 
     return types.int64(array, index), code
@@ -413,6 +401,6 @@ def prefetch(typing: Any, location: Any) -> Typed:
     """Start reading the cache line at an address, which need not be valid."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit_prefetch(builder, args[0])
+        codegen.emit_prefetch(builder, args[0])
 
     return types.void(types.int64), code

@@ -11,8 +11,8 @@ _FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split
 
 # 32-bit lanes in a vector. Without AVX, LLVM spreads eight over two registers.
 LANES = 16 if "+avx512bw" in _FEATURES else 8
-# The cell screen keeps the dot products of CELL rows and TILE_CENTERS centers in registers.
-CELL = 32
+# The block screen keeps the dot products of BLOCK_ROWS rows and TILE_CENTERS centers in registers.
+BLOCK_ROWS = 32
 TILE_CENTERS = 8 if LANES == 16 else 2
 # The narrow screen scores this many rows at a time, one in each lane.
 STRIP = 4 * LANES

@@ -1,4 +1,8 @@
-"""The two passes over a batch that `array/minimizers.py` spends its time in."""
+"""The two slow steps of `minimizers.py`, which finds the centers for Minkowski distances.
+
+Values are float64 [clusters, columns, members]. Terms are rounded to integers before they are
+added, so their order changes no bit.
+"""
 
 import numpy as np
 
@@ -14,7 +18,7 @@ RUN = 32
 
 @kernel
 def gather_columns(reader: Reader, indices: HostArray, out: HostArray) -> None:
-    """See `ArrayBackend.columns_of`."""
+    """Copy the rows in `indices[cluster]` into `out[cluster]`, transposed."""
     for cluster in range(len(indices)):
         for first in range(0, indices.shape[1], len(reader.ids)):
             count = min(len(reader.ids), indices.shape[1] - first)
@@ -29,7 +33,7 @@ def gather_columns(reader: Reader, indices: HostArray, out: HostArray) -> None:
 @kernel
 def gradient_terms(
     values: HostArray,
-    tickets: HostArray,
+    weights: HostArray,
     lines: HostArray,
     points: HostArray,
     reach: HostArray,
@@ -37,15 +41,16 @@ def gradient_terms(
     out: HostArray,  # [2, lines]
 ) -> None:
     """See `minimizers.gradient_terms`."""
-    size, n_columns = values.shape[1], len(values) // len(tickets)
+    size, n_columns = values.shape[1], len(values) // len(weights)
     for i in range(len(lines)):
         line = lines[i]
         up = total = simd.splat(0, RUN)
         for j in range(0, size, RUN):
             offsets = load_some(simd.address(values, (line, j)), size - j, np.float64, RUN)
-            held = simd.address(tickets, (line // n_columns, j))
-            held = load_some(held, size - j, np.float64, RUN)
-            offsets = simd.where(held > 0, offsets - points[i], 0.0)
-            found = simd.convert(terms.power(simd.absolute(offsets) / reach[i], q) * held, np.int64)
+            weight = simd.address(weights, (line // n_columns, j))
+            weight = load_some(weight, size - j, np.float64, RUN)
+            offsets = simd.where(weight > 0, offsets - points[i], 0.0)
+            term = terms.power(simd.absolute(offsets) / reach[i], q)
+            found = simd.convert(term * weight, np.int64)
             up, total = up + simd.where(offsets > 0, found, 0), total + found
         out[0, i], out[1, i] = simd.fold(up), simd.fold(total - up)

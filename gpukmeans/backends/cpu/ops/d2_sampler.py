@@ -1,8 +1,9 @@
-"""The state of k-means++ on the CPU.
+"""The D² sampler of greedy k-means++ on the CPU.
 
-A candidate cannot take a row that is nearer to its own center than half the way from that center
-to the candidate, so most rows are never read. Tickets are counted per block of rows, which makes
-a draw short.
+Each row has its nearest center, its distance to it, and from that a fixed-point weight. Weights
+are also summed for each chunk of rows, so that the inverse CDF is found in two short scans. By the
+triangle inequality, a candidate cannot be closer to a row that lies within half the distance from
+its own center to the candidate. So most rows are never read.
 """
 
 from functools import reduce
@@ -23,9 +24,9 @@ from gpukmeans.numerics.types import HostArray
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
 
-BLOCK = 1024
-# Far more than a canonical distance can be off
-SAFE_SHARE = 1 - 2.0**-20
+CHUNK = 1024
+# These margins are far wider than the rounding error of a canonical distance.
+SAFE_FRACTION = 1 - 2.0**-20
 COSINE_ERROR = 2.0**-48  # for each column
 UNDERFLOW = 2.0**-1000
 
@@ -42,56 +43,56 @@ class CpuD2Sampler:
         n_rows, n_features = self.matrix.shape
         self.centers = pad(first_center).copy()  # with room to grow
         self.n_centers = 1
-        self.owners = np.zeros(n_rows, np.int32)
-        self.closest = backend.label_distances(rows, first_center, self.owners)
-        self.takers = np.empty(n_rows, np.int32)  # bit i mod 32 is set if candidate i is closer
-        self.block_tickets = np.zeros(ceil_div(n_rows, BLOCK), np.int64)
-        self.n_tickets = 0
-        self.share = 0.5**self.metric.p * SAFE_SHARE
+        self.labels = np.zeros(n_rows, np.int32)
+        self.closest = backend.label_distances(rows, first_center, self.labels)
+        self.closer = np.empty(n_rows, np.int32)  # bit i mod 32 is set if candidate i is closer
+        self.chunk_totals = np.zeros(ceil_div(n_rows, CHUNK), np.int64)
+        self.total = 0
+        self.fraction = 0.5**self.metric.p * SAFE_FRACTION
         self.error = COSINE_ERROR * n_features if self.metric.is_angular else UNDERFLOW
 
     def draw(self, uniforms: HostArray) -> HostArray:
-        if self.n_tickets < MIN_TOTAL:
-            shares = self.closest * self.weights if len(self.weights) else self.closest
-            self.rate = float(scale_for(np, shares.max(), len(shares)))
-            starts = np.arange(0, len(shares), BLOCK)
-            np.add.reduceat(issue(shares, self.rate), starts, out=self.block_tickets)
-            self.n_tickets = int(self.block_tickets.sum())
+        if self.total < MIN_TOTAL:
+            costs = self.closest * self.weights if len(self.weights) else self.closest
+            self.scale = float(scale_for(np, costs.max(), len(costs)))
+            starts = np.arange(0, len(costs), CHUNK)
+            np.add.reduceat(issue(costs, self.scale), starts, out=self.chunk_totals)
+            self.total = int(self.chunk_totals.sum())
         rows = np.zeros(len(uniforms), np.int64)
-        if self.n_tickets:
-            _find_holders(
-                self.closest, self.weights, self.rate, self.block_tickets, self.n_tickets,
+        if self.total:
+            _inverse_cdf(
+                self.closest, self.weights, self.scale, self.chunk_totals, self.total,
                 uniforms, rows,
             )  # fmt: skip
         return rows
 
     def accept_best(self, candidates: HostArray) -> int:
-        metric, padded, owner = self.metric, pad(candidates), self.n_centers
-        transposed, safe = transpose(metric, padded), np.empty(owner)
-        _safe_distances(metric, self.centers, transposed, self.share, self.error, safe)
+        metric, padded, label = self.metric, pad(candidates), self.n_centers
+        transposed, safe = transpose(metric, padded), np.empty(label)
+        _safe_distances(metric, self.centers, transposed, self.fraction, self.error, safe)
 
         def try_candidates(start: int, stop: int) -> HostArray:
             gains = np.zeros(WIDTH * len(transposed), np.int64)
             _try_candidates(
-                metric, reader_of(self.matrix), start, stop, transposed, safe, self.owners,
-                self.closest, self.weights, self.rate, self.takers, gains,
+                metric, reader_of(self.matrix), start, stop, transposed, safe, self.labels,
+                self.closest, self.weights, self.scale, self.closer, gains,
             )  # fmt: skip
             return gains
 
-        def take_rows(start: int, stop: int) -> None:
-            _take_rows(
-                metric, reader_of(self.matrix), start, stop, padded, best, owner, self.takers,
-                self.weights, self.rate, self.owners, self.closest, self.block_tickets,
+        def add_center(start: int, stop: int) -> None:
+            _add_center(
+                metric, reader_of(self.matrix), start, stop, padded, best, label, self.closer,
+                self.weights, self.scale, self.labels, self.closest, self.chunk_totals,
             )  # fmt: skip
 
         n_rows, n_features = self.matrix.shape
         gains = reduce(np.add, self.backend.spread(try_candidates, n_rows, 1 + n_features / 4))
         best = int(gains.argmax())
-        self.backend.spread(take_rows, n_rows, 0.5 + n_features / owner, BLOCK)
-        self.n_tickets -= int(gains[best])
-        if owner == len(self.centers):
+        self.backend.spread(add_center, n_rows, 0.5 + n_features / label, CHUNK)
+        self.total -= int(gains[best])
+        if label == len(self.centers):
             self.centers = np.concatenate([self.centers, self.centers])
-        self.centers[owner] = padded[best]
+        self.centers[label] = padded[best]
         self.n_centers += 1
         return best
 
@@ -101,42 +102,42 @@ def _safe_distances(
     metric: Metric,
     centers: HostArray,
     transposed: HostArray,
-    share: float,
+    fraction: float,
     error: float,
-    safe: HostArray,  # OUT: for each center, the distance within which it keeps its rows
+    safe: HostArray,  # OUT: for each center, the distance within which no candidate is closer
 ) -> None:
     for center in range(len(safe)):
         nearest = simd.splat(np.inf, WIDTH)
-        for octet in range(len(transposed)):
-            found = eight_distances(metric, centers, center, transposed, octet)
+        for panel in range(len(transposed)):
+            found = eight_distances(metric, centers, center, transposed, panel)
             nearest = simd.minimum(nearest, found)
-        safe[center] = simd.least(nearest) * share - error
+        safe[center] = simd.least(nearest) * fraction - error
 
 
 @inline
-def _tickets(squared: float, weights: HostArray, row: int, rate: float) -> np.int64:
-    return np.int64((squared * weights[row] if len(weights) else squared) * rate)
+def _weight(squared: float, weights: HostArray, row: int, scale: float) -> np.int64:
+    return np.int64((squared * weights[row] if len(weights) else squared) * scale)
 
 
 @kernel
-def _find_holders(
+def _inverse_cdf(
     closest: HostArray,
     weights: HostArray,
-    rate: float,
-    block_tickets: HostArray,
-    n_tickets: int,
+    scale: float,
+    chunk_totals: HostArray,
+    total: int,
     uniforms: HostArray,
     rows: HostArray,  # OUT
 ) -> None:
     for i in range(len(uniforms)):
-        left, block = simd.minimum(np.int64(uniforms[i] * n_tickets), n_tickets - 1), 0
-        while left >= block_tickets[block]:
-            left -= block_tickets[block]
-            block += 1
-        row = block * BLOCK - 1
+        left, chunk = simd.minimum(np.int64(uniforms[i] * total), total - 1), 0
+        while left >= chunk_totals[chunk]:
+            left -= chunk_totals[chunk]
+            chunk += 1
+        row = chunk * CHUNK - 1
         while left >= 0:
             row += 1
-            left -= _tickets(closest[row], weights, row, rate)
+            left -= _weight(closest[row], weights, row, scale)
         rows[i] = row
 
 
@@ -148,62 +149,62 @@ def _try_candidates(
     stop: int,
     transposed: HostArray,
     safe: HostArray,
-    owners: HostArray,
+    labels: HostArray,
     closest: HostArray,
     weights: HostArray,
-    rate: float,
-    takers: HostArray,  # OUT
+    scale: float,
+    closer: HostArray,  # OUT
     gains: HostArray,  # INOUT
 ) -> None:
     row = start
     while row < stop:
         count = 0
         while row < stop and count < len(reader.ids):
-            takers[row] = 0
+            closer[row] = 0
             reader.ids[count] = row
-            count += closest[row] > safe[np.uint32(owners[row])]
+            count += closest[row] > safe[np.uint32(labels[row])]
             row += 1
         read(reader, count)
-        for octet in range(len(transposed)):
-            gained = simd.load(gains, octet * WIDTH, WIDTH)
+        for panel in range(len(transposed)):
+            gained = simd.load(gains, panel * WIDTH, WIDTH)
             for i in range(count):
                 at = reader.ids[i]
-                found = eight_distances(metric, reader.values, i, transposed, octet)
-                takers[at] |= simd.bits(found < closest[at]) << (octet * WIDTH & 31)
+                found = eight_distances(metric, reader.values, i, transposed, panel)
+                closer[at] |= simd.bits(found < closest[at]) << (panel * WIDTH & 31)
                 left = simd.minimum(found, closest[at]) * (weights[at] if len(weights) else 1.0)
-                held = _tickets(closest[at], weights, at, rate)
-                gained = gained + (held - simd.convert(left * rate, np.int64))
-            simd.store(gains, octet * WIDTH, gained)
+                current = _weight(closest[at], weights, at, scale)
+                gained = gained + (current - simd.convert(left * scale, np.int64))
+            simd.store(gains, panel * WIDTH, gained)
 
 
 @kernel
-def _take_rows(
+def _add_center(
     metric: Metric,
     reader: Reader,
     start: int,
     stop: int,
     padded: HostArray,
     index: int,
-    owner: int,
-    takers: HostArray,
+    label: int,
+    closer: HostArray,
     weights: HostArray,
-    rate: float,
-    owners: HostArray,  # INOUT
+    scale: float,
+    labels: HostArray,  # INOUT
     closest: HostArray,  # INOUT
-    block_tickets: HostArray,  # INOUT
+    chunk_totals: HostArray,  # INOUT
 ) -> None:
     row = start
     while row < stop:
         count = 0
         while row < stop and count < len(reader.ids):
             reader.ids[count] = row
-            count += (takers[row] >> (index & 31)) & 1
+            count += (closer[row] >> (index & 31)) & 1
             row += 1
         read(reader, count)
         for i in range(count):
             at = reader.ids[i]
             found = distance(metric, reader.values, i, padded, index)
             if found < closest[at]:
-                lost = _tickets(closest[at], weights, at, rate) - _tickets(found, weights, at, rate)
-                block_tickets[at // BLOCK] -= lost
-                owners[at], closest[at] = owner, found
+                lost = _weight(closest[at], weights, at, scale) - _weight(found, weights, at, scale)
+                chunk_totals[at // CHUNK] -= lost
+                labels[at], closest[at] = label, found

@@ -1,8 +1,8 @@
-"""The canonical distance, to one center or to eight at once.
+"""The canonical distance of docs/exactness.md, to one center or to a panel of eight at once.
 
 `padded` centers are float64 [k, d rounded up to a vector]. `transposed` centers are
-[k / 8, d rounded up + 1, 8], and their last line holds what a cosine is divided by. Padding columns
-are zero on both sides, and add nothing.
+[panels, d rounded up + 1, 8], where the extra entry holds the centers' lengths for cosine. Padding
+columns are zero in rows and centers alike, so they add nothing.
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ def pad(centers: HostArray) -> HostArray:
 
 
 def transpose(metric: Metric, centers: HostArray) -> HostArray:
-    """Repeats of the last center fill the last eight."""
+    """The last panel is filled with copies of the last center."""
     padded = pad(centers)
     shape = ceil_div(len(padded), WIDTH), padded.shape[1] + 1, WIDTH
     transposed = aligned_empty(shape, np.float64)
@@ -43,11 +43,11 @@ def transpose(metric: Metric, centers: HostArray) -> HostArray:
 def _transpose(padded: HostArray, with_divisors: bool, transposed: HostArray) -> None:
     n_padded = padded.shape[1]
     for slot in range(WIDTH * len(transposed)):
-        center, octet, lane = min(slot, len(padded) - 1), slot // WIDTH, slot % WIDTH
+        center, panel, lane = min(slot, len(padded) - 1), slot // WIDTH, slot % WIDTH
         for j in range(n_padded):
-            transposed[octet, j, lane] = padded[center, j]
+            transposed[panel, j, lane] = padded[center, j]
         if with_divisors:
-            transposed[octet, n_padded, lane] = divisor(padded, center, n_padded)
+            transposed[panel, n_padded, lane] = divisor(padded, center, n_padded)
 
 
 @inline
@@ -111,12 +111,12 @@ def two_nearest(
 
 @inline
 def _eight_sums(
-    metric: Metric, values: HostArray, i: int, transposed: HostArray, octet: int
+    metric: Metric, values: HostArray, i: int, transposed: HostArray, panel: int
 ) -> Vec:
     sums = simd.splat(0.0, SQUARE)  # for each of the canonical lanes, eight centers
     for j in range(0, transposed.shape[1] - 1, WIDTH):
         row = simd.join(_four_repeated(values, i, j), _four_repeated(values, i, j + 4))
-        found = terms.term(metric, row, simd.load(transposed, (octet, j), SQUARE))
+        found = terms.term(metric, row, simd.load(transposed, (panel, j), SQUARE))
         sums = terms.combine(metric, sums, found)
     low, high = simd.halves(sums)
     return terms.combine(metric, _fold_four(metric, low), _fold_four(metric, high))
@@ -138,11 +138,11 @@ def _fold_four(metric: Metric, sums: Vec) -> Vec:
 
 
 def _eight_cosines(
-    metric: Metric, values: HostArray, i: int, transposed: HostArray, octet: int
+    metric: Metric, values: HostArray, i: int, transposed: HostArray, panel: int
 ) -> Vec:
     n_padded = transposed.shape[1] - 1
-    lengths = divisor(values, i, n_padded) * simd.load(transposed, (octet, n_padded), WIDTH)
-    return from_cosine(_eight_sums(metric, values, i, transposed, octet) / lengths)
+    lengths = divisor(values, i, n_padded) * simd.load(transposed, (panel, n_padded), WIDTH)
+    return from_cosine(_eight_sums(metric, values, i, transposed, panel) / lengths)
 
 
 # From `values[i]` to eight centers
@@ -178,10 +178,10 @@ def distance_matrix(
     n_clusters = out.shape[1]
     for first in range(start, stop, len(reader.ids)):
         count = read_range(reader, first, stop)
-        for octet in range(len(transposed)):
-            center = octet * WIDTH
+        for panel in range(len(transposed)):
+            center = panel * WIDTH
             for i in range(count):
-                found = eight_distances(metric, reader.values, i, transposed, octet)
+                found = eight_distances(metric, reader.values, i, transposed, panel)
                 if as_roots:
                     found = terms.root(metric, found)
                 if center + WIDTH <= n_clusters:

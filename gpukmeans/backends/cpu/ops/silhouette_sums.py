@@ -1,4 +1,4 @@
-"""The sums behind a silhouette."""
+"""The sums behind a silhouette: each row's total distance to each cluster, added in row order."""
 
 from gpukmeans.backends.cpu.jit.compiling import kernel
 from gpukmeans.backends.protocol import SilhouetteSums
@@ -6,17 +6,17 @@ from gpukmeans.numerics.types import HostArray
 
 
 @kernel
-def add_distances(distances: HostArray, seen: SilhouetteSums, seeing: SilhouetteSums) -> None:
-    """See `protocol.Backend.add_distances`."""
-    running = seeing.running
+def add_distances(distances: HostArray, sources: SilhouetteSums, targets: SilhouetteSums) -> None:
+    """Add `distances`, which are [sources, targets], to the sums of the targets."""
+    running = targets.running
     for j in range(len(distances)):
-        weight = seen.weights[j]
+        weight = sources.weights[j]
         for i in range(len(running)):
             running[i] += weight * distances[j, i]
-        if seen.closing[j] > 0:
+        if sources.closing[j] > 0:
             for i in range(len(running)):
-                if seeing.labels[i] == seen.labels[j]:
-                    seeing.own[i] = running[i]
+                if targets.labels[i] == sources.labels[j]:
+                    targets.own[i] = running[i]
                 else:
-                    seeing.other[i] = min(seeing.other[i], running[i] / seen.closing[j])
+                    targets.other[i] = min(targets.other[i], running[i] / sources.closing[j])
                 running[i] = 0.0

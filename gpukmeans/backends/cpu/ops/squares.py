@@ -1,6 +1,7 @@
 """The Euclidean distance matrix of many columns: four rows against four centers, in registers.
 
-Each load then serves four distances. It takes the 32 registers of AVX-512.
+Each load then serves four distances. This needs the 32 registers of AVX-512. Centers are `padded`,
+and the order of additions is the canonical one; see `distance.py`.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpukmeans.numerics.metrics import EUCLIDEAN, Metric
 from gpukmeans.numerics.types import HostArray
 
 MIN_FEATURES = 96
-CACHED_VALUES = 1 << 16  # of the centers that all rows meet before the next ones
+CACHED_VALUES = 1 << 16  # centers are taken in chunks of this size, which stay in the cache
 SIDE = 4
 PAIRS = SIDE * SIDE
 SUMS = PAIRS * WIDTH
@@ -37,10 +38,10 @@ def distance_matrix(
 ) -> None:
     found = simd.scratch(np.float64, PAIRS)
     n_cached = max(CACHED_VALUES // padded.shape[1] // SIDE, 8) * SIDE
-    for block in range(0, len(padded), n_cached):
+    for base in range(0, len(padded), n_cached):
         for first in range(start, stop, len(reader.ids)):
             count = read_range(reader, first, stop)
-            for center in range(block, min(block + n_cached, len(padded)), SIDE):
+            for center in range(base, min(base + n_cached, len(padded)), SIDE):
                 for i in range(0, count, SIDE):
                     square = _square(metric, reader.values, i, padded, center)
                     simd.store(found, 0, terms.root(metric, square) if as_roots else square)
@@ -64,7 +65,7 @@ def _square(metric: Metric, values: HostArray, i: int, padded: HostArray, center
 
 @inline
 def _four(array: HostArray, first: int, j: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """Repeats of the last row stand in for those beyond it."""
+    """Load from four rows. Past the end of the array, the last row is repeated."""
     last = len(array) - 1
     return (
         simd.load(array, (first, j), WIDTH),

@@ -1,4 +1,8 @@
-"""Exact sums in the fixed point of `limbs.py`: the range they need, adding, and rounding."""
+"""Exact sums in the fixed point of `limbs.py`: the range they need, adding, and rounding.
+
+Sums are int64 [clusters, limbs, columns], with the weight as one more column. Only rows that
+changed their cluster are read, since integer sums let a row be subtracted again exactly.
+"""
 
 import numpy as np
 
@@ -12,6 +16,7 @@ from gpukmeans.backends.cpu.read.reader import WIDTH, Reader, read, read_range
 from gpukmeans.numerics.limbs import (
     DIGIT_MASK,
     FRACTION_BITS,
+    INFINITY_BITS,
     LIMB_BITS,
     LOWEST_BIT,
     MAGNITUDE_BITS,
@@ -19,7 +24,6 @@ from gpukmeans.numerics.limbs import (
 )
 from gpukmeans.numerics.types import HostArray
 
-INFINITY_BITS = 0x7FF << 52
 SCAN_ROWS, SCAN_LANES = 4096, 32
 SCAN_ROOM = SCAN_ROWS + STEP
 
@@ -33,14 +37,14 @@ def magnitude_range(reader: Reader, start: int, stop: int) -> tuple[int, int]:
             for j in range(0, reader.n_padded, WIDTH):
                 bits = simd.reinterpret(simd.load(reader.values, (i, j), WIDTH), np.int64)
                 largest = simd.maximum(largest, bits & MAGNITUDE_BITS)
-                smallest = simd.minimum(smallest, (bits - 1) & MAGNITUDE_BITS)  # zero wraps round
+                smallest = simd.minimum(smallest, (bits - 1) & MAGNITUDE_BITS)  # zero wraps around
     return simd.greatest(largest), simd.least(smallest) + 1
 
 
 @kernel
 def move_rows(
     reader: Reader,
-    turns: HostArray,
+    schedule: HostArray,
     weights: HostArray,  # empty if there are none
     old: HostArray,  # INOUT if the range has all clusters
     new: HostArray,
@@ -50,10 +54,10 @@ def move_rows(
 ) -> int:
     """Move rows from their old clusters to their new. Return how many entered the range."""
     (low, high), n_entered = clusters, 0
-    changed, (block, stop) = simd.scratch(np.uint32, SCAN_ROOM), next_turn(turns)
-    while block < stop:
-        end = min(block + SCAN_ROWS, stop)
-        n_changed = n_wanted = _list_changed(old, new, block, end, changed)
+    changed, (start, stop) = simd.scratch(np.uint32, SCAN_ROOM), next_turn(schedule)
+    while start < stop:
+        end = min(start + SCAN_ROWS, stop)
+        n_changed = n_wanted = _list_changed(old, new, start, end, changed)
         if len(weights) or high - low < len(limbs):
             n_wanted = 0
             for at in range(n_changed):
@@ -71,9 +75,9 @@ def move_rows(
             ahead = changed, at + count, n_wanted - 1
             _move_batch(reader, count, ahead, weights, old, new, clusters, first_limb, limbs)
         if n_changed and high - low == len(limbs):
-            for at in range(block, end):
+            for at in range(start, end):
                 old[np.uint32(at)] = new[np.uint32(at)]
-        block, stop = (end, stop) if end < stop else next_turn(turns)
+        start, stop = (end, stop) if end < stop else next_turn(schedule)
     return n_entered
 
 
@@ -93,7 +97,7 @@ def _list_changed(old: HostArray, new: HostArray, start: int, stop: int, rows: H
 def _move_batch(
     reader: Reader,
     count: int,
-    ahead: tuple[HostArray, int, int],  # rows, and the places of the next batch and of the last
+    ahead: tuple[HostArray, int, int],  # rows to prefetch, with their first and last index
     weights: HostArray,
     old: HostArray,
     new: HostArray,
@@ -125,12 +129,12 @@ def _move_batch(
                 left = left | simd.reinterpret(rest, np.int64)
                 digit = (simd.reinterpret(rounded, np.int64) - rounder_bits) << (finest - position)
                 if low <= target < high:
-                    cell = (target, limb, j)
-                    simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) + digit)
+                    index = (target, limb, j)
+                    simd.store(limbs, index, simd.load(limbs, index, WIDTH) + digit)
                 if low <= source < high:
-                    cell = (source, limb, j)
-                    simd.store(limbs, cell, simd.load(limbs, cell, WIDTH) - digit)
-        if not simd.bits((left & MAGNITUDE_BITS) != 0):  # the lowest limbs serve rare, tiny values
+                    index = (source, limb, j)
+                    simd.store(limbs, index, simd.load(limbs, index, WIDTH) - digit)
+        if not simd.bits((left & MAGNITUDE_BITS) != 0):  # nothing is left for the lower limbs
             break
 
 
@@ -173,7 +177,7 @@ def take_means(
     n_empty = 0
     for cluster in range(start, stop):
         weight = 0.0
-        # The first turn fetches the weight, so that rounding is compiled only once.
+        # The first iteration rounds the weight, so that `_to_float` is inlined only once.
         for j in range(-WIDTH, n_features, WIDTH):
             column = n_features & -WIDTH if j < 0 else j
             simd.store(totals, 0, _to_float(limbs, cluster, column, first_limb))

@@ -56,7 +56,7 @@ def _power(metric: Metric, a: Vec, b: Vec) -> Vec:
     return power(simd.absolute(a - b), metric.p)
 
 
-# A column's part of a distance; for cosine, of the dot product.
+# What one column adds to a distance, or for cosine to the dot product.
 term = by_metric(_absolute, Euclidean=_square, Minkowski=_power, Cosine=lambda _, a, b: a * b)
 combine = by_metric(lambda _, a, b: a + b, Chebyshev=lambda _, a, b: simd.maximum(a, b))
 fold = by_metric(lambda _, lanes: simd.fold(lanes), Chebyshev=lambda _, lanes: simd.greatest(lanes))
@@ -65,8 +65,8 @@ root = by_metric(
     Euclidean=lambda _, distances: simd.sqrt(distances),
     Minkowski=lambda metric, distances: power(distances, 1 / metric.p),
 )
-# It takes a scalar.
-gap = by_metric(
+# From a scalar canonical distance to the p-norm, for which the triangle inequality holds.
+norm = by_metric(
     lambda metric, distance: simd.least(root(metric, simd.splat(distance, 1))),
     Cosine=lambda _, distance: simd.sqrt(2 * distance),
 )

@@ -39,7 +39,7 @@ def widen(raw: Vec, encoding: int) -> Vec:
 
 @inline
 def _decode_half(bits: Vec) -> Vec:
-    """By hand, as not every processor has the instruction."""
+    """Convert float16 with integer operations, since not every processor has an instruction."""
     exponent, fraction = (bits >> 10) & 31, bits & 1023
     significand = simd.where(exponent == 0, fraction * 2, fraction + 1024)
     unit = simd.where(exponent == 31, 255, exponent + (127 - 25)) << 23 | (bits >> 15) << 31
@@ -48,7 +48,7 @@ def _decode_half(bits: Vec) -> Vec:
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(I64, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, codegen.repeat(builder, count, lanes))
+    return builder.icmp_signed("<", numbers, codegen.broadcast(builder, count, lanes))
 
 
 def _load_at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
@@ -56,7 +56,7 @@ def _load_at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
 
 
 def _reload(builder: Any, addresses: Any, index: Any) -> Any:
-    """An atomic load stays in its loop. Hoisted, so many addresses would only be spilled."""
+    """LLVM keeps an atomic load in its loop. Hoisted, so many addresses would spill."""
     return builder.load_atomic(builder.gep(addresses, [index]), "monotonic", 8)
 
 
@@ -137,13 +137,13 @@ def load_across(typing: Any, rows: Any, offset: Any, dtype: Any, lanes: Any, wid
         starts = (_reload(builder, args[0], I32(row)) for row in range(n_rows))
         parts = [_load_at(builder, start, args[1], run) for start in starts]
         while parts[0].type.count < n_rows:
-            parts = codegen.joined_pairs(builder, parts)
-        # Dealing the values out in two moves one bit from the column's number to the row's.
+            parts = codegen.join_pairs(builder, parts)
+        # Transpose: each deinterleave moves one bit of the column index into the row index.
         for _ in range(n_columns.bit_length() - 1):
-            evens, odds = codegen.dealt(builder, parts)
+            evens, odds = codegen.deinterleave(builder, parts)
             parts = evens + odds
         while len(parts) > 1:
-            parts = codegen.joined_pairs(builder, parts)
+            parts = codegen.join_pairs(builder, parts)
         return parts[0]
 
     result = VectorType(dtype.dtype, n_rows * n_columns)

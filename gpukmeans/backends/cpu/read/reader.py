@@ -22,7 +22,6 @@ from gpukmeans.numerics.chunks import round_up
 from gpukmeans.numerics.types import HostArray
 
 WIDTH = 8  # float64 lanes in a vector, which are also the lanes of the canonical distance
-LANE_NUMBERS = np.arange(WIDTH)
 CACHE_LINE = 64
 BATCH_VALUES = 2048  # keeps a batch in the first-level cache
 BATCH_MULTIPLE, MAX_BATCH_ROWS = 4, 128
@@ -50,14 +49,14 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> HostArray:
 
 
 def reader_of(matrix: HostArray, is_second: bool = False) -> Reader:
-    """The caller must keep `matrix` alive. A thread's next reader takes over the buffers."""
+    """The caller must keep `matrix` alive. A thread's next reader reuses the buffers."""
     function, n_features = _row_copier(matrix.dtype).address, matrix.shape[1]
     (row_stride, column_stride), buffers = matrix.strides, _thread.buffers(n_features, is_second)
     return Reader(function, matrix.ctypes.data, row_stride, column_stride, n_features, *buffers)
 
 
 def _new_buffers(n_features: int, is_second: bool) -> tuple[int, HostArray, HostArray]:
-    """`is_second` only tells two entries of the cache apart."""
+    """`is_second` is only a cache key, so that a thread can hold two readers."""
     n_padded = round_up(n_features, WIDTH)
     n_rows = min(round_up(BATCH_VALUES // n_padded or 1, BATCH_MULTIPLE), MAX_BATCH_ROWS)
     values = aligned_empty((n_rows, round_up(n_features + 1, WIDTH)), np.float64)
@@ -123,7 +122,7 @@ def _row_copier(dtype: np.dtype[Any]) -> Any:
                     simd.store(values, i * width + j, widen(raw, encoding))
             return
         row_bytes, n_left = n_features * size, n_features & (WIDTH - 1)
-        is_run = count > 0 and ids[count - 1] - ids[0] == count - 1  # the processor foresees those
+        is_run = count > 0 and ids[count - 1] - ids[0] == count - 1  # prefetched by the hardware
         if not is_run:
             for i in range(count):
                 simd.prefetch(address + ids[i] * row_stride)

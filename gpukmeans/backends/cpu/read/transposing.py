@@ -1,6 +1,6 @@
-"""Reading rows into a strip: float32 [columns, rows] in the frame, so that lanes are rows.
+"""Reading rows into a strip: float32 [columns, rows] in the frame, so that each lane is a row.
 
-As in `reading.py`, only this one step is compiled for each dtype.
+As in `reader.py`, only this one step is compiled for each dtype.
 """
 
 from functools import cache
@@ -13,20 +13,13 @@ from numba import types
 from gpukmeans.backends.cpu.jit import simd
 from gpukmeans.backends.cpu.jit.compiling import by_metric, callback, inline
 from gpukmeans.backends.cpu.jit.target import LANES
-from gpukmeans.backends.cpu.read.loads import (
-    call,
-    load_across,
-    load_down,
-    prefetch_down,
-    storage_of,
-    widen,
-)
+from gpukmeans.backends.cpu.read import loads
 from gpukmeans.backends.cpu.read.reader import CACHE_LINE, WIDTH, Reader
 from gpukmeans.numerics.arithmetic import SHORTEST
 from gpukmeans.numerics.frame import CLAMP, Frame
 from gpukmeans.numerics.types import HostArray
 
-BLOCK_VALUES = WIDTH * LANES
+TILE_VALUES = WIDTH * LANES
 
 
 _is_angular = by_metric(lambda _: np.int64(0), Cosine=lambda _: np.int64(1))
@@ -43,11 +36,11 @@ def read_strip(
     layout = reader.address, reader.row_stride, reader.column_stride, reader.n_features
     scale, is_angular = np.float64(frame.scale).view(np.int64), _is_angular(frame.metric)
     offset, out = simd.address(frame.offset, 0), simd.address(strip, 0)
-    call(copier, layout + (ids, np.int64(count), offset, scale, is_angular, out))  # noqa: RUF005
+    loads.call(copier, layout + (ids, np.int64(count), offset, scale, is_angular, out))  # noqa: RUF005
 
 
 def suits_float32(frame: Frame) -> bool:
-    """Whether float32 arithmetic frames float32 rows as well as float64 does."""
+    """Whether float32 rows can be shifted and scaled in float32, as accurately as in float64."""
     offset = frame.offset
     is_moderate = 2.0**-80 < frame.scale < 2.0**80 and np.abs(offset).max() < 2.0**100
     return bool(
@@ -56,7 +49,7 @@ def suits_float32(frame: Frame) -> bool:
 
 
 def copier_of(matrix: HostArray, frame_suits_float32: bool) -> int:
-    """Return what `read_strip` takes."""
+    """Return the address of the compiled function that `read_strip` calls."""
     in_float32 = frame_suits_float32 and matrix.dtype == np.float32
     address: int = _strip_copier(matrix.dtype, in_float32).address
     return address
@@ -64,7 +57,7 @@ def copier_of(matrix: HostArray, frame_suits_float32: bool) -> int:
 
 @cache
 def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
-    size, (stored, encoding) = dtype.itemsize, storage_of(dtype)
+    size, (stored, encoding) = dtype.itemsize, loads.storage_of(dtype)
 
     def copy_strip(
         address: int,
@@ -78,9 +71,9 @@ def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
         is_angular: int,
         strip: Any,
     ) -> None:
-        rows, block = simd.scratch(np.int64, LANES), simd.scratch(stored, BLOCK_VALUES)
+        rows, tile = simd.scratch(np.int64, LANES), simd.scratch(stored, TILE_VALUES)
         scale, following = np.int64(scale_bits).view(np.float64), simd.scratch(np.int64, LANES)
-        in_blocks = column_stride == size and n_features >= WIDTH
+        in_tiles = column_stride == size and n_features >= WIDTH
         for first in range(0, count, LANES):
             numbers = simd.convert(simd.load(ids, first, LANES), np.int64)
             simd.store(rows, 0, numbers * row_stride + address)
@@ -91,18 +84,19 @@ def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
                 squares = simd.splat(0.0, LANES)
                 for j in range(0, n_features, WIDTH):
                     end, base = min(j + WIDTH, n_features), j
-                    if in_blocks:
-                        base = end - WIDTH  # the last block overlaps the one before
+                    if in_tiles:
+                        base = end - WIDTH  # the last tile overlaps the one before
                         if j * size % CACHE_LINE == 0 or end == n_features:
-                            prefetch_down(following, (end - 1) * size, LANES)
-                        simd.store(block, 0, load_across(rows, base * size, stored, LANES, WIDTH))
+                            loads.prefetch_down(following, (end - 1) * size, LANES)
+                        raw_tile = loads.load_across(rows, base * size, stored, LANES, WIDTH)
+                        simd.store(tile, 0, raw_tile)
                     else:
                         for column in range(j, end):
-                            raw = load_down(rows, column * column_stride, stored, LANES)
-                            simd.store(block, (column - j) * LANES, raw)
+                            raw = loads.load_down(rows, column * column_stride, stored, LANES)
+                            simd.store(tile, (column - j) * LANES, raw)
                     for column in range(j, end):
-                        raw = simd.load(block, (column - base) * LANES, LANES)
-                        value = widen(raw, encoding)
+                        raw = simd.load(tile, (column - base) * LANES, LANES)
+                        value = loads.widen(raw, encoding)
                         if in_float32:
                             moved = (simd.convert(raw, np.float32) - offset[column]) * scale
                         elif is_measuring:
@@ -114,7 +108,7 @@ def _strip_copier(dtype: np.dtype[Any], in_float32: bool) -> Any:
                         clamped = simd.maximum(simd.minimum(moved, CLAMP), -CLAMP)
                         simd.store(strip, column * count + first, clamped)
                 if is_measuring:
-                    # At the origin a row ties with all centers, so the canonical distance decides.
+                    # A row without direction goes to the origin, where all centers are candidates.
                     lengths = simd.sqrt(squares)
                     factors = simd.where(lengths < 2 * SHORTEST, 0.0, 1.0 / lengths)
 

@@ -1,4 +1,4 @@
-"""Putting neighboring centers in the same group. It steers speed only, never a result."""
+"""Putting neighboring centers in the same group. This affects only speed, never a result."""
 
 import numpy as np
 

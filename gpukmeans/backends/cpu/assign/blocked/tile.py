@@ -1,8 +1,8 @@
-"""The inner loop of the cell screen: a strip of rows against TILE_CENTERS centers, in registers.
+"""The inner loop of the block screen: a strip of rows against TILE_CENTERS centers, in registers.
 
-`encoding.py` lays out both. Rounding to bytes moves a dot product by at most each point's error
-times the other's length; a score is low by that much, and a high score is high by that much.
-Neither includes the row's norm.
+`encoding.py` lays out both. Rounding to int8 moves a dot product by at most each point's error
+times the other's length. The low score subtracts that, and the high score adds it, so the true
+score lies between them. Neither includes the row's norm.
 
 AVX2 needs a second multiplication to widen products of bytes, so they are first added in 16 bits
 over a short run of words. Those sums may wrap on the way, but the encoding makes each result fit.
@@ -25,25 +25,16 @@ from gpukmeans.backends.cpu.assign.blocked.encoding import (
     STEP,
     Format,
 )
-from gpukmeans.backends.cpu.jit.codegen import (
-    I32,
-    I64,
-    Typed,
-    call_llvm,
-    element_pointer,
-    joined_pairs,
-    llvm_suffix,
-    repeat,
-    shuffle,
-)
+from gpukmeans.backends.cpu.jit import codegen
+from gpukmeans.backends.cpu.jit.codegen import I32, I64, Typed, call_llvm, element_pointer
 from gpukmeans.backends.cpu.jit.compiling import inline
 from gpukmeans.backends.cpu.jit.simd import Vec, VectorType
-from gpukmeans.backends.cpu.jit.target import BYTE_DOT, CELL, LANES, TILE_CENTERS
+from gpukmeans.backends.cpu.jit.target import BLOCK_ROWS, BYTE_DOT, LANES, TILE_CENTERS
 from gpukmeans.numerics.types import HostArray
 
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
-VECTORS = range(0, CELL, LANES)  # of a strip's line
+VECTORS = range(0, BLOCK_ROWS, LANES)  # of a strip's line
 
 
 def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
@@ -59,15 +50,15 @@ def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
             return element_pointer(context, builder, kind, args[argument], types.intp, index)
 
         def vector_at(first: Any, line: Any, lane: int, kind: Any) -> Any:
-            place = builder.gep(first, [builder.add(builder.mul(line, I64(CELL)), I64(lane))])
-            return builder.bitcast(place, kind.as_pointer())
+            index = builder.add(builder.mul(line, I64(BLOCK_ROWS)), I64(lane))
+            return builder.bitcast(builder.gep(first, [index]), kind.as_pointer())
 
         def of_rows(line: Any, kind: Any = FLOATS) -> list[Any]:
             return [builder.load(vector_at(strip, line, lane, kind), align=4) for lane in VECTORS]
 
         def of_center(center: Any, index: Any, kind: Any = FLOATS) -> Any:
             value = builder.load(builder.gep(center, [index]))
-            return builder.bitcast(repeat(builder, value, LANES), kind)
+            return builder.bitcast(codegen.broadcast(builder, value, LANES), kind)
 
         def starts(run: Any, kind: Any) -> list[list[Any]]:
             index = builder.add(builder.add(n_words, I64(first_start)), run)
@@ -95,17 +86,17 @@ def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
                     totals = add_word(builder.add(word, I64(ahead)), totals)
             else:
                 totals = add_word(loop.index, [list(map(builder.load, line)) for line in sums])
-            for place, total in zip(chain(*sums), chain(*totals), strict=True):
+            for target, total in zip(chain(*sums), chain(*totals), strict=True):
                 if in_runs:
-                    total = builder.add(builder.load(place), _add_pairs(builder, total))
-                builder.store(total, place)
+                    total = builder.add(builder.load(target), _add_pairs(builder, total))
+                builder.store(total, target)
 
         names = (NORM, STEP, ERROR, LENGTH) if is_measured else ()
-        places = {name: builder.add(n_words, I64(name)) for name in names}
-        row_measures = {name: of_rows(place) for name, place in places.items()}
-        best = [shuffle(builder, args[7], args[7], range(at, at + LANES)) for at in VECTORS]
+        indices = {name: builder.add(n_words, I64(name)) for name in names}
+        row_measures = {name: of_rows(index) for name, index in indices.items()}
+        best = codegen.split(builder, args[7], LANES)
         for c, center in enumerate(centers):
-            measures = {name: of_center(center, place) for name, place in places.items()}
+            measures = {name: of_center(center, index) for name, index in indices.items()}
             for v, lane in enumerate(VECTORS):
                 low = high = builder.load(sums[c][v])
                 if is_measured:
@@ -114,7 +105,7 @@ def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
                 builder.store(low, vector_at(scores, I64(c), lane, FLOATS), align=4)
                 best[v] = builder.select(builder.fcmp_ordered("<", best[v], high), best[v], high)
         while len(best) > 1:
-            best = joined_pairs(builder, best)
+            best = codegen.join_pairs(builder, best)
         return best[0]
 
     @intrinsic
@@ -123,7 +114,7 @@ def _tile_of(as_bytes: bool, is_measured: bool) -> Any:
         slot: Any, best: Any,
     ) -> Typed:  # fmt: skip
         arguments = strip, types.intp, lines, ids, types.intp, scores, types.intp, best
-        return VectorType(types.float32, CELL)(*arguments), code
+        return VectorType(types.float32, BLOCK_ROWS)(*arguments), code
 
     return score
 
@@ -138,7 +129,7 @@ def _measured_scores(builder: Any, dots: Any, row: Any, center: Any) -> tuple[An
 
 
 def _add_float_product(builder: Any, total: Any, rows: Any, center: Any) -> Any:
-    name = f"llvm.fmuladd.{llvm_suffix(total.type)}"
+    name = f"llvm.fmuladd.{codegen.llvm_suffix(total.type)}"
     return call_llvm(builder, name, total.type, [rows, center, total])
 
 
@@ -159,11 +150,11 @@ def _add_byte_products(builder: Any, total: Any, rows: Any, center: Any) -> Any:
         )
     halves = []
     for lanes in range(4), range(4, 8):
-        start, a, b = (shuffle(builder, value, value, lanes) for value in (total, rows, center))
+        start, a, b = (codegen.shuffle(builder, v, v, lanes) for v in (total, rows, center))
         operands = [start, as_bytes(a), as_bytes(b)]
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
         halves.append(call_llvm(builder, name, ir.VectorType(I32, 4), operands))
-    return shuffle(builder, halves[0], halves[1], range(8))
+    return codegen.shuffle(builder, halves[0], halves[1], range(8))
 
 
 def _add_pairs(builder: Any, shorts: Any) -> Any:
