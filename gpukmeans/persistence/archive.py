@@ -21,6 +21,7 @@ MAX_DESCRIPTION_BYTES = 1 << 26
 # No description of that size that this package writes comes near these. Each item costs memory.
 MAX_CONTAINERS, MAX_DIRECTORY_BYTES = 1 << 22, 1 << 25
 NPY_VERSION, MAX_NPY_HEADER_BYTES = (1, 0), 256
+_JSON_SIZE = "its JSON, with names and categories, has {:,} bytes"
 UNIX = 3  # ZIP's code; left alone, it would tell which system wrote the file
 # What zipfile, json and NumPy's header parser raise on bytes that make no sense.
 SIGNS_OF_DAMAGE = (
@@ -67,7 +68,7 @@ class Archive:
 
     def description(self, name: str) -> Any:
         if name in self:
-            _check_description_size(self._unread[name].file_size)
+            _check_limit(_JSON_SIZE, self._unread[name].file_size, MAX_DESCRIPTION_BYTES)
         _check_description(text := self.take(name))
         return json.loads(text)
 
@@ -143,14 +144,8 @@ def _member(name: str) -> zipfile.ZipInfo:
 
 
 def _check_description(text: bytes) -> None:
-    _check_description_size(len(text))
+    _check_limit(_JSON_SIZE, len(text), MAX_DESCRIPTION_BYTES)
     _check_limit("its JSON opens {:,} brackets", sum(map(text.count, b"[{")), MAX_CONTAINERS)
-
-
-def _check_description_size(n_bytes: int) -> None:
-    _check_limit(
-        "its JSON, with names and categories, has {:,} bytes", n_bytes, MAX_DESCRIPTION_BYTES
-    )
 
 
 def _check_limit(claim: str, count: int, limit: int) -> None:

@@ -58,13 +58,10 @@ def from_document(stored: dict[str, Any], estimators: Mapping[str, type]) -> Any
 
 def _finish_table(model: Any) -> None:
     """Check the columns' names, and set the attributes that follow from the stored ones."""
-    unused: dict[Any, Any] = dict.fromkeys(model._names)
-    require(len(unused) == len(model._names), "distinct names", model._names)
-    table = Table(unused.copy(), 0, model._has_names)
-    for column in model._columns:
-        require(column.name in unused, "a name of its own for each column", column.name)
-        del unused[column.name]
-    model._remember(table, model._columns, model._encoders)
+    known, used = dict.fromkeys(model._names), [column.name for column in model._columns]
+    require(len(known) == len(model._names), "distinct names", model._names)
+    require(len(known.keys() & used) == len(used), "a name of its own for each column", used)
+    model._remember(Table(known, 0, model._has_names), model._columns, model._encoders)
 
 
 def _write_parameter(key: str, value: Any) -> Any:
@@ -129,8 +126,7 @@ def _read_encoder(stored: Any) -> Encoder:
 
 
 def _write_labels(labels: Any) -> HostArray:
-    found = _on_host(labels)
-    return found.astype(np.min_scalar_type(found.max()))
+    return (found := _on_host(labels)).astype(np.min_scalar_type(found.max()))
 
 
 def _read_classes(stored: list[Any]) -> HostArray:

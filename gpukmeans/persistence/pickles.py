@@ -12,15 +12,10 @@ from gpukmeans.tables.columns import NominalColumn, NumericColumn, OrderedColumn
 from gpukmeans.tables.encoding import Scale
 from gpukmeans.tables.profiles import Profiles
 
-# A record is pickled as (key, *fields), so the keys and the order of the fields must not change.
+# A record is pickled as (name, *fields). If a class is renamed, its old name must stay a key here.
 _RECORDS: dict[str, type] = {
-    "NominalColumn": NominalColumn,
-    "NumericColumn": NumericColumn,
-    "OrderedColumn": OrderedColumn,
-    "Profiles": Profiles,
-    "Scale": Scale,
+    kind.__name__: kind for kind in (NominalColumn, NumericColumn, OrderedColumn, Profiles, Scale)
 }
-_KEYS = {kind: key for key, kind in _RECORDS.items()}
 
 
 class PlainPickleMixin:
@@ -32,7 +27,7 @@ class PlainPickleMixin:
         if "_metric" in state:
             parameters = state["_metric"].parameters
             state["_metric"] = parameters["metric"], parameters["p"]
-        return _map_records(state, lambda record: (_KEYS[type(record)], *vars(record).values()))
+        return _map_records(state, lambda record: (type(record).__name__, *vars(record).values()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _map_records(state, lambda stored: _record(*stored))
