@@ -1,4 +1,23 @@
-"""Fast, exact k-means that gives the same bits on every CPU and GPU."""
+"""Fast, exact k-means that gives the same bits on every CPU and GPU.
+
+All estimators have scikit-learn's `get_params`, `set_params`, `set_output`, `get_feature_names_out`
+and metadata routing. These parameters mean the same wherever they appear.
+
+Parameters
+----------
+X : rows by columns
+    It is never changed; see docs/kmeans.md#input. `y` is ignored, except by `VDMEncoder`.
+n_clusters : int, at most the number of rows
+sample_weight : a weight from 0 up for each row, or None for equal weights
+metric, p
+    "euclidean", "manhattan", "cosine", or "minkowski" with p from 1 up; see docs/distances.md.
+random_state : int, RandomState or None
+    An integer gives the same bits on every device.
+device : "auto", "cpu", "cuda" or "cuda:N"
+    See docs/gpu.md#choosing-a-device.
+n_threads : int or None
+    At most the cores that the process may use. None means all, or `OMP_NUM_THREADS` if lower.
+"""
 
 import functools
 import importlib

@@ -93,15 +93,19 @@ def parameters_written(name, text):
     return [parameters_of(eval(f"(lambda {parameters}: None)")) for parameters in calls]
 
 
+def test_the_reference_is_current():
+    from ci import reference
+
+    assert reference.PAGE.read_text("utf-8") == reference.render(), "run python -m ci.reference"
+
+
 def test_the_reference_matches_the_code():
     page = (ROOT / "docs" / "reference.md").read_text()
     section = re.compile(r"(?ms)^### (\S+)\n(.*?)(?=^##|\Z)")
     sections, shared = dict(section.findall(page)), section.sub("", page)
     plots = [f"plot.{name}" for name in [*gpukmeans.plot.__all__, "report.render_report"]]
-    assert sorted(sections) == sorted(
-        {*gpukmeans.__all__, *plots} - {"BatchedResult", "KSelection"}
-    )
-    del sections["DeviceError"]
+    assert sorted(sections) == sorted([*gpukmeans.__all__, *plots])
+    del sections["DeviceError"], sections["BatchedResult"], sections["KSelection"]
 
     for name, text in sections.items():
         found = pkgutil.resolve_name(f"gpukmeans.{name}")

@@ -38,18 +38,22 @@ TYPICAL_PASSES = 20  # of one run, for judging the size of a job
 class KMeans(CallbackSupportMixin, CenterModel):
     """Exact k-means, with the same bits on every device. A drop-in for scikit-learn's.
 
+    From scikit-learn 1.9 on, it also has `set_callbacks`.
+
     Parameters
     ----------
     n_clusters : int, default=8
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
         A callable is given `(X, n_clusters, random_state=...)` and returns the centers.
+        For "k-means++", see docs/better-clusters.md#seeding.
     n_init : "auto" or int, default="auto"
         Runs from different starts; the one of least inertia is kept. "auto" means 10 for
         "random" or a callable, and otherwise 1.
     max_iter : int, default=300
+        The most iterations of one run, refinement included.
     tol : float, default=1e-4
-        A run stops when the centers' squared shift is at most `tol` times the mean variance
-        and at most 100 `tol` times the inertia per unit of weight.
+        A run stops when no label changes, or when the centers' squared shift is at most `tol` times
+        the mean variance and at most 100 `tol` times the inertia per unit of weight.
     verbose : int, default=0
         Show progress: one line in a terminal or notebook, and elsewhere a line for each iteration.
     random_state : int, RandomState or None, default=None
@@ -63,28 +67,31 @@ class KMeans(CallbackSupportMixin, CenterModel):
         The power for "minkowski": any finite number from 1 up.
     refine : "auto" or bool, default="auto"
         After Lloyd's algorithm, move centers to where they help more, keeping only improvements.
-        "auto" does so unless `init` gives the centers, and guesses less on large data.
+        "auto" does so unless `init` gives the centers, and makes fewer trial swaps on large data.
+        See docs/better-clusters.md#refinement.
     device : "auto", "cpu", "cuda", "cuda:N" or a list of GPUs, default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
-        An empty cluster takes the row that is farthest from its center, or keeps its center.
+        Empty clusters take the distinct rows that are farthest from their centers, so none is left
+        while there are enough such rows. With "keep" they keep their centers.
     n_threads : int or None, default=None
-        CPU threads. None means the cores that this process may use.
+        CPU threads. None means all cores, or `OMP_NUM_THREADS` if that is lower.
     max_memory : int, str such as "8GB", or None, default=None
         The most to allocate on each device, besides the per-row arrays returned. Rows that need
-        more are streamed. None follows the memory that is free.
+        more are streamed. None follows the free memory. See docs/scale.md#beyond-memory.
     checkpoint : path or None, default=None
-        A file in which the fit records its progress, and from which a killed one resumes.
+        A file of the fit's progress, from which a killed fit resumes; see docs/scale.md#long-fits.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         float32 for float32 input, and otherwise float64.
-    labels_ : array of shape (n_samples,)
+    labels_ : array of shape (n_samples,), in the array type of X
     inertia_ : float
         The weighted sum of distances from rows to their centers: squared for "euclidean", and to
         the power p for "minkowski".
     n_iter_ : int
+        The iterations of the best run.
     converged_ : bool
         False if `max_iter` ended the run.
     cluster_sizes_ : ndarray of shape (n_clusters,)

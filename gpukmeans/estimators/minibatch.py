@@ -34,6 +34,8 @@ SAMPLED_BATCHES = 3  # in the default sample for seeding
 class MiniBatchKMeans(CenterModel):
     """K-means on random batches, with the same bits on every device. A drop-in for scikit-learn's.
 
+    The metric is Euclidean. For streams, see docs/mini-batch.md.
+
     Parameters
     ----------
     n_clusters : int, default=8
@@ -42,6 +44,7 @@ class MiniBatchKMeans(CenterModel):
     max_iter : int, default=100
         `fit` draws at most so many times as many rows as X has.
     batch_size : int, default=1024
+        The rows of one step.
     verbose : int, default=0
         Print a line for each step of `fit`.
     compute_labels : bool, default=True
@@ -51,7 +54,7 @@ class MiniBatchKMeans(CenterModel):
     tol : float, default=0.0
         If positive, `fit` stops when a step moves the centers as little as `KMeans` demands.
     max_no_improvement : int or None, default=10
-        `fit` stops after so many steps in a row that do not lower the smoothed inertia.
+        Unless None, `fit` stops after so many steps in a row without a lower smoothed inertia.
     init_size : int or None, default=None
         The rows sampled for seeding. None means 3 batches, or 3 `n_clusters` if that is too few.
     n_init : "auto" or int, default="auto"
@@ -62,7 +65,7 @@ class MiniBatchKMeans(CenterModel):
         unless its own rows lie too far from any other center.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
     n_threads : int or None, default=None
-        CPU threads. None means the cores that this process may use.
+        CPU threads. None means all cores, or `OMP_NUM_THREADS` if that is lower.
 
     Attributes
     ----------

@@ -41,20 +41,20 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     The distance is MinkovDM: Minkowski distance between standardized numbers, and the value
     difference metric (VDM) between categories. VDM needs groups. They are the classes given to
-    `fit`, or else the clusters of a first fit with one-hot categories.
+    `fit`, or else the clusters of a first fit with one-hot categories. See docs/mixed-tables.md.
 
     Parameters
     ----------
     n_clusters : int, default=8
     p : float, default=2
-        The Minkowski exponent, at least 1.
+        The Minkowski exponent, at least 1. Numeric centers are means for 2 and medians for 1.
     categorical : "auto", "all" or list of names, positions or booleans, default="auto"
         Text, booleans and unordered categoricals are always nominal; list the columns that are
         codes written as numbers. A listed column is never taken for an identifier.
     numeric : list of names, positions or booleans, or None, default=None
-        Columns to use as numbers even if they look like identifiers or categories.
+        Columns to read as numbers or times even if they look like identifiers, or else to refuse.
     standardize : bool, default=True
-        Divide each numeric column by its standard deviation.
+        Divide each numeric column by its standard deviation. Without it, times count in seconds.
     smoothing : float, default=1.0
         Rows added to each category, spread over the groups as all rows are.
     n_init : int, default=10
@@ -66,10 +66,12 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         In the columns and units of X: the center of the numbers that are present, or the
-        commonest category. Of dtype object unless all columns in use are plain numbers.
+        commonest category. A column that was left out holds None or NaN. Of dtype object unless
+        all columns in use are plain numbers.
     labels_ : ndarray of shape (n_samples,)
     inertia_ : float
-        The weighted sum of the p-th powers of the distances from rows to their centers.
+        The weighted sum of the p-th powers of the distances from rows to their centers. Each fit
+        learns its own distance, so do not compare it between fits.
     n_iter_ : int
         Of the last run, which is the one under VDM.
     converged_ : bool
@@ -77,7 +79,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         The number of rows in each cluster, whatever their weights.
     column_kinds_ : dict
         For each column in use "numeric", "nominal", "ordered", "date", "datetime", "duration"
-        or "time".
+        or "time"; see docs/mixed-tables.md#how-columns-are-read.
     columns_left_out_ : dict
         For each other column "identifier", "free text", "constant", "empty" or "classes".
     history_ : dict of arrays

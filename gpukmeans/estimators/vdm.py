@@ -23,7 +23,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
     Numeric columns pass through in their places, unscaled and with NaN for what is missing, so
     the distance between whole rows is MinkovDM. Times become seconds, and ordered categories
     their ranks. All missing values of a nominal column are one category. An unseen category gets
-    the classes' overall shares.
+    the classes' overall shares. See docs/mixed-tables.md#vdmencoder.
 
     Parameters
     ----------
@@ -39,11 +39,11 @@ class VDMEncoder(TransformerMixin, TableEstimator):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
+    classes_ : ndarray of shape (n_classes,), sorted
     categories_ : dict
         The categories of each nominal column. None stands for the missing ones.
     probabilities_ : dict
-        For each nominal column, an array with a row for each category, and then the prior.
+        For each nominal column, an array with a row for each category, and a last for unseen ones.
     column_kinds_ : dict
         For each column "numeric", "nominal", "ordered", "date", "datetime", "duration" or "time".
     n_features_in_ : int

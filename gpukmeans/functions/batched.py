@@ -34,9 +34,11 @@ LIKE_KMEANS = ("n_clusters", "max_iter", "tol", "random_state", "empty_cluster",
 
 
 class BatchedResult(NamedTuple):
-    centers: HostArray  # [b, k, d]
-    labels: Array  # [b, n], in the array type and on the device of X
-    inertia: HostArray  # [b]
+    """`centers` is [b, k, d] and `inertia` [b]. `labels` is [b, n], of X's type and device."""
+
+    centers: HostArray
+    labels: Array
+    inertia: HostArray
 
 
 BatchedResult.__module__ = "gpukmeans"
@@ -63,7 +65,8 @@ def kmeans_batched(
     """Cluster each X[i] of a [b, n, d] array, exactly as `KMeans` would from the same start.
 
     `init` is "k-means++", "random", or centers: [b, k, d], or [k, d] for all problems alike.
-    `sample_weight` is [b, n] or [n]. The other parameters are those of `KMeans`.
+    `sample_weight` is [b, n] or [n]. `max_iter`, `tol` and `empty_cluster` are as in `KMeans`.
+    Returns a `BatchedResult`; see docs/mini-batch.md#kmeans_batched.
     """
     matrices, n_clusters, max_iter = _as_matrices(X, "X"), int(n_clusters), int(max_iter)
     n_problems, n_rows, n_features = matrices.shape

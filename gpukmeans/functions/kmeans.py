@@ -30,9 +30,9 @@ def k_means(
     return_n_iter: bool = False,
     **options: Any,
 ) -> tuple[Any, ...]:
-    """Fit `KMeans`, which also gets the `options`. Return its centers, labels and inertia.
+    """Fit `KMeans`. Return its centers, labels, inertia and, with `return_n_iter`, `n_iter_`.
 
-    With `return_n_iter`, the number of iterations follows them.
+    It gets `init`, `n_init`, `max_iter`, `verbose`, `tol`, `copy_x`, `algorithm` and any `options`.
     """
     model = KMeans(
         n_clusters, init=init, n_init=n_init, max_iter=max_iter, verbose=verbose, tol=tol,

@@ -21,13 +21,25 @@ COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
 
 @dataclass(frozen=True, repr=False)
 class KSelection:
-    """What `select_k` found. Printing it shows the table."""
+    """What `select_k` found. Printing it shows the table.
+
+    Attributes
+    ----------
+    best_k, best_model
+        Of the highest mean silhouette; the smallest k on a tie.
+    models : dict of the fitted `KMeans` for each k
+    table : dict of arrays, ready for a DataFrame
+        "k", "inertia", "silhouette", "calinski_harabasz" and "davies_bouldin". The last two are
+        Euclidean whatever the metric. Scores are NaN for one cluster.
+    sampled, silhouette_rows, n_rows
+        Whether the silhouettes are of samples, the size of the largest, and that of X.
+    """
 
     __module__ = "gpukmeans"
-    best_k: int  # of the highest silhouette; the smallest on a tie
+    best_k: int
     models: dict[int, KMeans]
-    table: dict[str, HostArray]  # by column, ready for pandas.DataFrame or polars.DataFrame
-    silhouette_rows: int  # the most for any k
+    table: dict[str, HostArray]
+    silhouette_rows: int
     n_rows: int
 
     @property
@@ -36,7 +48,6 @@ class KSelection:
 
     @property
     def sampled(self) -> bool:
-        """Whether the silhouettes come from a sample of the rows."""
         return self.silhouette_rows < self.n_rows
 
     def __repr__(self) -> str:
@@ -57,10 +68,10 @@ def select_k(
     sample_size: int | None = 10_000,
     **parameters: Any,
 ) -> KSelection:
-    """Fit `KMeans(k, **parameters)` for each k, on rows that are checked and loaded once.
+    """Fit `KMeans` with these `parameters` for each of the `ks`, and return a `KSelection`.
 
-    The best k has the highest mean silhouette, under the models' metric. With more rows than
-    `sample_size`, it is estimated from a weighted sample of each cluster; None uses every row.
+    X is loaded once. The best k has the highest mean silhouette, under the models' metric. With
+    more rows than `sample_size`, it is estimated as in `silhouette_score`; None uses every row.
     """
     if isinstance(ks, Integral):
         raise ValueError(f"ks must list the values to try, such as range(2, {ks} + 1); got {ks}.")

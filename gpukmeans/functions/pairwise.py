@@ -12,7 +12,7 @@ from gpukmeans.numerics.types import Array
 def pairwise_distances(
     X: Any, Y: Any = None, *, metric: str = "euclidean", p: float = 2, device: str = "auto"
 ) -> Array:
-    """Return the distance from each row of X to each row of Y, or of X itself.
+    """Return the distance from each row of X to each row of `Y`, or of X itself.
 
     `metric` is "euclidean", "manhattan", "minkowski" with `p`, "chebyshev" or "cosine". Distances
     are computed directly in float64, and have the same bits on every device. The result is float32

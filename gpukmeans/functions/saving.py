@@ -29,9 +29,9 @@ ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> None:
-    """Write a fitted estimator to a file, whose bytes do not depend on the device.
+    """Write a fitted `model` to `path`, without pickle; see docs/saved-models.md.
 
-    If this raises, a file that was at `path` is untouched. With `labels=False` the file leaves out
+    If this raises, a file that was there is untouched. With `labels` false the file leaves out
     `labels_`, and so does not grow with the rows. Dask's lazy labels are always left out.
     """
     from gpukmeans.persistence.models import from_document, to_document
@@ -52,7 +52,7 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> No
 
 
 def load(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Any:
-    """Return the estimator that `save` wrote. Nothing in the file is run.
+    """Return the estimator that `save` wrote to `path`. Nothing in the file is run.
 
     Raises ValueError if the file is damaged, is no saved model, is of a newer format, or is larger
     than `max_bytes`.

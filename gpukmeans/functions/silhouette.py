@@ -28,11 +28,11 @@ def silhouette_samples(
     sample_weight: Any = None,
     device: str = "auto",
 ) -> Array:
-    """Return (b - a) / max(a, b) for each row, in memory that grows only with the rows.
+    """Return (b - a) / max(a, b) for each row under the `labels`, in memory linear in the rows.
 
     a is the row's mean distance to the other rows of its cluster, and b the least of its mean
     distances to the other clusters. Weights count in those means. A lone row scores 0. `metric`
-    and `p` are those of `pairwise_distances`.
+    and `p` are those of `pairwise_distances`. See docs/better-clusters.md#the-silhouette.
     """
     matrix = as_matrix(X)
     job = Job(
@@ -54,10 +54,12 @@ def silhouette_score(
     sample_weight: Any = None,
     device: str = "auto",
 ) -> float:
-    """Return the mean of `silhouette_samples`, or its estimate from `sample_size` random rows.
+    """Return the mean silhouette under the `labels`, or its estimate from `sample_size` rows.
 
-    The sample holds at least two rows of each cluster that has them, and is weighted to make up for
-    that. Where scikit-learn's sample has enough of each, the result is the same as there.
+    Each cluster gives the sample at least a quarter of an even share, held between 2 and 32 rows,
+    or all that it has. So with very many clusters the sample exceeds `sample_size`. Rows are drawn
+    by weight, and then weighted to stand for their cluster. Without weights, if scikit-learn's
+    sample for the same seed has that many of each cluster, the result is scikit-learn's.
     """
     matrix = as_matrix(X)
     n_rows = len(matrix)

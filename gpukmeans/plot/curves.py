@@ -21,7 +21,7 @@ FIGURE_NAMES = {
 
 
 def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> Axes:
-    """Draw "inertia", "rows_moved" or "shift" of `history_` by iteration.
+    """Draw `y` of `history_` by iteration: "inertia", "rows_moved" or "shift".
 
     The default is the inertia if the fit computed it along the way, and else the rows moved.
     """
@@ -45,7 +45,7 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
 def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silhouette") -> Axes:
     """Draw a column of `selection.table` against k, and mark the k of highest silhouette.
 
-    `y` is "silhouette", "inertia" (the elbow), "calinski_harabasz" or "davies_bouldin".
+    `selection` is from `select_k`, and `y` any column of its table; "inertia" shows the elbow.
     """
     title = "Choosing k"
     if y == "silhouette" and selection.sampled:

@@ -40,7 +40,7 @@ def profiles(
     """Draw each cluster's center in each column, colored by how far it lies from all rows' mean.
 
     A nominal column shows the commonest category, colored by how its share in the cluster differs
-    from that in all rows. The columns in which the clusters differ most come first.
+    from that in all rows. It draws the `max_columns` columns in which the clusters differ most.
     """
     if max_columns < 1:
         raise ValueError(f"max_columns must be at least 1; got {max_columns}.")

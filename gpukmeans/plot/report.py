@@ -56,10 +56,11 @@ def render_report(
     title: str,
     selection: KSelection | None = None,
 ) -> str:
-    """Return a page of the profile table and the plots, which loads nothing from anywhere.
+    """Return a self-contained HTML page with this `title`, the profile table and the plots.
 
     X is what the model was fitted on; of a large one only a sample is read. `profile` holds the
-    table's columns by name, each with one cell for each cluster.
+    table's columns by name, each with one cell for each cluster. With a `selection` from
+    `select_k`, the page shows the choice of k too.
     """
     sample = take_sample(model, X)
     n_clusters = len(sample.centers)

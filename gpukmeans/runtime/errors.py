@@ -2,7 +2,7 @@
 
 
 class DeviceError(RuntimeError):
-    """The requested device cannot be used. The message says why and what to do."""
+    """The device cannot be used. The message says why; see docs/gpu.md#choosing-a-device."""
 
     __module__ = "gpukmeans"
 
