@@ -5,11 +5,10 @@ stand-in that unpacks like the tuple that `pickles.py` writes for it now.
 """
 
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
-
-import gpukmeans
 
 
 class _Metric(NamedTuple):
@@ -45,8 +44,9 @@ class OldModuleFinder:
         """Python makes an empty one."""
 
     def exec_module(self, module: ModuleType) -> None:
+        public = import_module("gpukmeans")
         for name in _MODULES[module.__name__]:
             stand_in = (
                 _Metric if module.__name__.endswith("metrics") else type(name, (_Record,), {})
             )
-            setattr(module, name, getattr(gpukmeans, name, stand_in))
+            setattr(module, name, getattr(public, name, stand_in))
