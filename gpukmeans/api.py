@@ -11,6 +11,7 @@ from gpukmeans.functions.pairwise import pairwise_distances
 from gpukmeans.functions.saving import load, save
 from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
 from gpukmeans.runtime.errors import DeviceError
+from gpukmeans.tables.inference import infer_types
 
 __all__ = [
     "DeviceError",
@@ -18,6 +19,7 @@ __all__ = [
     "MiniBatchKMeans",
     "MixedKMeans",
     "VDMEncoder",
+    "infer_types",
     "k_means",
     "kmeans_batched",
     "kmeans_plusplus",

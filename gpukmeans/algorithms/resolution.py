@@ -8,6 +8,7 @@ from gpukmeans.algorithms.lloyd import Clustering
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.metrics import CHEBYSHEV, Minkowski
+from gpukmeans.runtime.errors import InputError
 
 FAINTEST_BITS = 1000  # a distance below 2^-1000 has few digits left, or none
 
@@ -27,7 +28,7 @@ def check_resolution(data: Dataset, run: Clustering) -> None:
         centers = backend.load(run.centers[backend.put(clusters[chunk])], CHEBYSHEV)
         gaps = backend.distance_matrix(centers, run.centers, np.dtype(np.float64))
         if int((gaps < 2 * resolution).sum()) > len(gaps):
-            raise ValueError(
+            raise InputError(
                 f"With p={data.metric.p:g}, differences below {resolution:.3g} underflow float64, "
-                "and the clusters of X lie closer than that. Rescale the data, or lower p."
+                "and the clusters$of_data lie closer than that. Rescale the data, or lower p."
             )

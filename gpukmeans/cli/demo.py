@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import scale
 
-from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans import KMeans
 from gpukmeans.numerics.types import HostArray
 
 N_COLORS, N_ITERATIONS = 64, 20

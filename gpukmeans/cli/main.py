@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from gpukmeans.cli.messages import complain
+from gpukmeans.cli.messages import print_message
 from gpukmeans.cli.options import build_parser
 from gpukmeans.runtime.errors import DeviceError
 
@@ -26,20 +26,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        if arguments is None:  # the process is ours, and its exit would wait for the reading
+        if arguments is None:  # run as a program, whose normal exit would wait for the reading
             os._exit(INTERRUPTED)
         return INTERRUPTED
-    except BrokenPipeError:  # as after `| head`; Python would flush once more on its way out
+    except BrokenPipeError:  # as after `| head`; Python would flush again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ImportError as error:
         is_extra = (error.name or "").partition(".")[0] in CLI_MODULES
-        complain('Reading files needs an extra: pip install ".[cli]"' if is_extra else str(error))
+        print_message(
+            'Reading files needs an extra: pip install ".[cli]"' if is_extra else str(error)
+        )
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        print_message(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except (ValueError, DeviceError) as error:
-        complain(str(error))
+        print_message(str(error))
     except MemoryError as error:
-        complain(f"Out of memory. {error}")
+        print_message(f"Out of memory. {error}")
     return 1
 
 
@@ -62,6 +64,6 @@ def _run(options: Namespace) -> int:
 
 
 def _skip_last_collection() -> None:
-    """It takes half a second and frees nothing that the exit would not."""
+    """Skip the garbage collection at exit, which takes half a second."""
     if "triton" not in sys.modules:  # its bindings would report their objects as leaks
         gc.freeze()

@@ -1,6 +1,7 @@
 """The commands and their options. Nothing heavy is imported here, so that help comes at once."""
 
 import argparse
+import math
 import re
 from pathlib import Path
 from typing import NoReturn
@@ -11,7 +12,7 @@ EXAMPLE = "example: gpukmeans fit customers.csv -k 2..8 --labels clustered.csv"
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """The usage would bury the cause under ten lines."""
+        """Leave out the usage, whose ten lines would hide the cause."""
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
@@ -24,6 +25,26 @@ def build_parser() -> Parser:
     check = commands.add_parser("check", help="list the devices, and compare their results")
     check.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
     return parser
+
+
+def check_options(options: argparse.Namespace) -> None:
+    """Refuse options of `fit` that conflict whatever the file holds."""
+    if options.p != 2 and options.metric != "minkowski":
+        raise ValueError("-p needs --metric minkowski.")
+    if not 1 <= options.p < math.inf:
+        raise ValueError(f"-p must be a finite number from 1 up; got {options.p}.")
+    is_matrix = options.file.suffix.lower() == ".npy"
+    if options.categorical and (is_matrix or options.metric == "cosine"):
+        what = "A .npy matrix is" if is_matrix else "--metric cosine takes"
+        raise ValueError(f"{what} only numbers, so --categorical cannot apply.")
+    picks_columns = options.columns or options.ignore or options.truth is not None
+    if options.max_memory and (picks_columns or not is_matrix):
+        raise ValueError(
+            "--max-memory streams whole .npy matrices. Tables are held in memory, and so are the "
+            "columns that --columns, --ignore or --truth pick."
+        )
+    if options.max_memory and len(options.k) > 1:
+        raise ValueError("A range of k needs all rows in memory. Give --max-memory a single k.")
 
 
 def _add_fit(parser: Parser) -> None:
@@ -66,9 +87,9 @@ def _add_shared(parser: Parser) -> None:
     add("--json", action="store_true", help="print the results as JSON")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
 
-    add = parser.add_argument_group("reading", "For files that leave a doubt.").add_argument
+    add = parser.add_argument_group("reading", "For files whose format is ambiguous.").add_argument
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
-    add("--skip-rows", type=_count, default=0, metavar="N", help="pass over the first N rows")
+    add("--skip-rows", type=_count, default=0, metavar="N", help="skip the first N rows")
     add("--delimiter", type=_delimiter, metavar="CHARACTER", help="between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' as in 1.5, or ',' as in 1,5")
     add("--encoding", default="utf-8", help="such as gbk, cp1252 or utf-16 (default: utf-8)")

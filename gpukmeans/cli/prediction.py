@@ -1,34 +1,32 @@
-"""Holding a file's rows against a saved model."""
+"""Assigning a file's rows to the clusters of a saved model."""
 
 from pathlib import Path
 
 import numpy as np
 
-from gpukmeans.cli.clustering import complete_numbers
+from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, infer_types, load
+from gpukmeans.cli.columns import numeric_matrix
 from gpukmeans.cli.files.numerals import with_numbers
 from gpukmeans.cli.files.source import Source, find
-from gpukmeans.estimators.base import CenterModel
-from gpukmeans.estimators.mixed import MixedKMeans
-from gpukmeans.functions.saving import load
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.tables.columns import NumericColumn, read_columns
-from gpukmeans.tables.frames import as_table
+
+Model = KMeans | MiniBatchKMeans | MixedKMeans
 
 
-def load_model(path: Path, device: str) -> CenterModel | MixedKMeans:
+def load_model(path: Path, device: str) -> Model:
     model = load(path)
-    if not isinstance(model, CenterModel | MixedKMeans):
+    if not isinstance(model, Model):
         raise ValueError(f"{path} holds a {type(model).__name__}, which has no clusters.")
     model.set_params(device=device)
     return model
 
 
-def given_names(model: CenterModel | MixedKMeans) -> list[str]:
+def given_names(model: Model) -> list[str]:
     """Return the columns that the fit was given; none if it was given an array."""
     return list(getattr(model, "feature_names_in_", []))
 
 
-def assign(model: CenterModel | MixedKMeans, source: Source, decimal: str | None) -> HostArray:
+def assign(model: Model, source: Source, decimal: str | None) -> HostArray:
     given = given_names(model)
     if not given and len(source.names) != model.n_features_in_:
         raise ValueError(
@@ -44,14 +42,12 @@ def assign(model: CenterModel | MixedKMeans, source: Source, decimal: str | None
     table = with_numbers(table, as_text, decimal, source.delimiter)
     if isinstance(model, MixedKMeans):
         return np.asarray(model.predict(table if given else np.asarray(table)))
-    columns = list(map(NumericColumn, names))
-    return np.asarray(
-        model.predict(complete_numbers(columns, read_columns(columns, as_table(table))))
-    )
+    typed = infer_types(table, numeric=names, keep_all=True)
+    return np.asarray(model.predict(numeric_matrix(typed, "The model")))
 
 
 def _matches(used: list[str], given: list[str], source: Source) -> list[str]:
-    """Go by name; or in order, if names are lacking and the file has just the fit's columns."""
+    """Match by name, or by position if there are no names and the column counts agree."""
     lacks_names = not source.has_header or all(map(str.isdecimal, given))
     if lacks_names and len(source.names) == len(given) and set(given) != set(source.names):
         in_order = dict(zip(given, source.names, strict=True))

@@ -15,7 +15,7 @@ from gpukmeans.algorithms.effort import affordable_trials, is_large
 from gpukmeans.algorithms.search import Search
 from gpukmeans.backends.selection import Job
 from gpukmeans.estimators.base import CenterModel
-from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.estimators.progress import CallbackSupportMixin, fit_callback, with_callbacks
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import Loaded, loaded
@@ -30,6 +30,7 @@ from gpukmeans.inputs.validation import (
 )
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
+from gpukmeans.runtime.errors import Message
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
@@ -190,7 +191,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
             }
 
         random_state = check_random_state(self.random_state)
-        with watching(self, X, source.weights, fitted) as callback:
+        with fit_callback(self, X, source.weights, fitted) as callback:
             # The checkpoint's last write may fail, so it comes before the model changes.
             with self._recording(source, random_state) as journal:
                 search = self._search(source, journal)
@@ -236,8 +237,8 @@ class KMeans(CallbackSupportMixin, CenterModel):
     def _warn(self, data: Dataset, sizes: HostArray) -> None:
         self._warn_of_ignored_runs()
         if n_zero_rows := data.metric.is_angular and data.weights.n_zero_rows:
-            message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
-            warn(f"{message} They get label 0 and distance 1.", UserWarning)
+            message = f"{n_zero_rows} row(s)$of_data are zero, and so have no direction."
+            warn(Message(f"{message} They get label 0 and distance 1."), UserWarning)
         if self.empty_cluster == "relocate":
             warn_of_few_clusters(sizes)
 

@@ -16,14 +16,15 @@ from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 from gpukmeans.functions.model_selection import KSelection, select_k
 from gpukmeans.inputs.validation import as_weights
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.tables import encoding, exact_sums
+from gpukmeans.runtime.errors import InputError
+from gpukmeans.runtime.user_warnings import warn
+from gpukmeans.tables import encoding, statistics
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale
-from gpukmeans.tables.exact_sums import Crosstab
 from gpukmeans.tables.frames import Table, as_table, write_frame
-from gpukmeans.tables.inference import Survey, survey
-from gpukmeans.tables.preparation import Prepared
+from gpukmeans.tables.inference import TypedTable, infer_columns
 from gpukmeans.tables.profiles import Profiles
+from gpukmeans.tables.statistics import Crosstab
 
 SHARED_WITH_KMEANS = (
     "n_clusters",
@@ -66,7 +67,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         In the columns and units of X: the center of the numbers that are present, or the
-        commonest category. Of dtype object unless all columns in use are plain numbers.
+        most frequent category. Of dtype object unless all columns in use are plain numbers.
     labels_ : ndarray of shape (n_samples,)
     inertia_ : float
         The weighted sum of the p-th powers of the distances from rows to their centers.
@@ -142,11 +143,45 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         weights = as_weights(sample_weight, table.n_rows)
         class_column = classes if np.isscalar(classes) else None
         groups = None if classes is None else _groups(table, classes, class_column)
-        found = survey(
-            table, self.categorical, self.numeric, weights, screen=True, classes=class_column
+        typed = self._infer_types(table, weights, class_column)
+        encoders = self._one_hot_encoders(typed, weights)
+        starts: dict[str, Any] = {"n_init": self.n_init}
+        if typed.categories and groups is not None:
+            encoders = self._with_vdm(typed, encoders, groups, weights)[0]
+        elif typed.categories:
+            encoders, centers = self._learn_vdm(typed, encoders, weights)
+            starts = {"init": centers}
+        model = self._kmeans(**starts).fit(self._matrix(typed, encoders), sample_weight=weights)
+        labels, sizes = model.labels_, model.cluster_sizes_
+        # For p != 2 each center takes a fit, which has threads of its own.
+        n_threads = self._n_threads if self.p == 2 else 1
+        profiles = Profiles.of(
+            typed.used, typed.values, labels, sizes, weights, self._center_of, n_threads
         )
-        check_survey(found, table.n_rows)
-        return self._fit_prepared(Prepared(table, found, weights, self.p, self.standardize), groups)
+
+        self._remember(table, typed.used.copy(), encoders)
+        self._library, self._profiles = table.library, profiles
+        self._encoded_centers, self._fitted_p = model.cluster_centers_, self.p
+        self.columns_left_out_ = typed.left_out.copy()
+        self.labels_ = labels
+        self.inertia_ = model.inertia_
+        self.n_iter_ = model.n_iter_
+        self.converged_ = model.converged_
+        self.cluster_sizes_ = sizes
+        self.history_ = model.history_
+        self.device_ = model.device_
+        return self
+
+    def select_k(self, X: Any, ks: Iterable[int] = range(2, 11)) -> KSelection:
+        """Run `gpukmeans.select_k` on the standardized, one-hot rows. The estimator is unchanged.
+
+        Scores under VDM would not be comparable, since each k learns its own distance.
+        """
+        self._validate_params()
+        typed = self._infer_types(as_table(X), None)
+        parameters = self._kmeans(n_init=self.n_init).get_params()
+        del parameters["n_clusters"]
+        return select_k(self._matrix(typed, self._one_hot_encoders(typed, None)), ks, **parameters)
 
     def fit_predict(
         self, X: Any, y: object = None, sample_weight: Any = None, *, classes: Any = None
@@ -204,33 +239,39 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _n_threads(self) -> int:
         return thread_count(self.n_threads)
 
-    def _fit_prepared(self, prepared: Prepared, groups: HostArray | None = None) -> Self:
-        found, weights = prepared.found, prepared.weights
-        if any(isinstance(column, NominalColumn) for column in found.columns):
-            encoders, starts = self._learn_distance(prepared, groups)
-            matrix = prepared.encoded(encoders, self._n_threads)
-        else:
-            encoders, starts = prepared.encoders, {"n_init": self.n_init}
-            matrix = prepared.one_hot(self._n_threads)
-        model = self._kmeans(**starts).fit(matrix, sample_weight=weights)
-        del matrix
-        n_threads = self._n_threads if self.p == 2 else 1  # other centers take fits of their own
-        profiles = Profiles.of(
-            found, model.labels_, model.cluster_sizes_, weights, self._center_of, n_threads
+    def _infer_types(
+        self, table: Table, weights: HostArray | None, class_column: Hashable = None
+    ) -> TypedTable:
+        typed = infer_columns(
+            table,
+            self.categorical,
+            self.numeric,
+            weights,
+            keep_all=False,
+            class_column=class_column,
         )
+        for ambiguity in typed.ambiguities:
+            warn(ambiguity)
+        if not typed.used:
+            raise InputError(
+                f"$data has no usable column (n_samples={table.n_rows}). Left out: $left_out. "
+                "To keep an identifier, list it in $numeric or $categorical.",
+                left_out=typed.left_out,
+            )
+        return typed
 
-        self._remember(prepared.table, found.columns, encoders)
-        self._library, self._profiles = prepared.table.library, profiles
-        self._encoded_centers, self._fitted_p = model.cluster_centers_, self.p
-        self.columns_left_out_ = found.left_out
-        self.labels_ = model.labels_
-        self.inertia_ = model.inertia_
-        self.n_iter_ = model.n_iter_
-        self.converged_ = model.converged_
-        self.cluster_sizes_ = model.cluster_sizes_
-        self.history_ = model.history_
-        self.device_ = model.device_
-        return self
+    def _one_hot_encoders(self, typed: TypedTable, weights: HostArray | None) -> list[Encoder]:
+        return [
+            encoding.one_hot_table(column, self.p)
+            if isinstance(column, NominalColumn)
+            else Scale.of(values, weights, self.standardize)
+            for column, values in zip(typed.used, typed.values, strict=True)
+        ]
+
+    def _matrix(self, typed: TypedTable, encoders: list[Encoder]) -> HostArray:
+        # float32 is precise enough for standardized numbers, and halves the memory.
+        dtype = np.float32 if self.standardize else np.float64
+        return encoding.encode(encoders, typed.values, dtype, self._n_threads)
 
     def _kmeans(self, p: float | None = None, **changes: Any) -> KMeans:
         p = self.p if p is None else p
@@ -245,71 +286,56 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         model.cluster_centers_, model.device_ = self._encoded_centers, self.device_
         return model, self._encode(X, self._encoded_centers.dtype)
 
-    def _select_k(self, prepared: Prepared, ks: Iterable[int]) -> KSelection:
-        """Compare first fits: they share one distance, whereas each k learns its own VDM."""
-        parameters = self._kmeans(n_init=self.n_init).get_params()
-        del parameters["n_clusters"]
-        return select_k(prepared.one_hot(self._n_threads), ks, **parameters)
-
-    def _learn_distance(
-        self, prepared: Prepared, groups: HostArray | None
-    ) -> tuple[list[Encoder], dict[str, Any]]:
-        """Return each column's encoder, and the parameters that start k-means under them."""
-        if groups is not None:
-            return self._with_vdm(prepared, groups)[0], {"n_init": self.n_init}
-
-        # Restarts compete here, since inertias under different VDM tables are not comparable.
-        # Should rows be too few for the clusters, the last run will warn, and once is enough.
+    def _learn_vdm(
+        self, typed: TypedTable, one_hot: list[Encoder], weights: HostArray | None
+    ) -> tuple[list[Encoder], HostArray]:
+        """Take a one-hot fit's clusters as VDM's groups. Return the encoders and first centers."""
+        # The restarts happen here, since inertias under different VDM tables are not comparable.
+        # Empty clusters are kept so that only the final fit warns of them.
         first = self._kmeans(empty_cluster="keep", n_init=self.n_init)
-        first.fit(prepared.one_hot(self._n_threads), sample_weight=prepared.weights)
-        vdm, pairs = self._with_vdm(prepared, first.labels_)
-        spans = encoding.spans(prepared.encoders)
+        first.fit(self._matrix(typed, one_hot), sample_weight=weights)
+        vdm, pairs = self._with_vdm(typed, one_hot, first.labels_, weights)
         centers = [
             first.cluster_centers_[:, span]
             if isinstance(encoder, Scale)
             else pairs[index].transposed().means(encoder, self.n_clusters)
-            for index, (encoder, span) in enumerate(zip(vdm, spans, strict=True))
+            for index, (encoder, span) in enumerate(zip(vdm, encoding.spans(one_hot), strict=True))
         ]
-        return vdm, {"init": np.hstack(centers)}
+        return vdm, np.hstack(centers)
 
     def _with_vdm(
-        self, prepared: Prepared, groups: HostArray
+        self,
+        typed: TypedTable,
+        one_hot: list[Encoder],
+        groups: HostArray,
+        weights: HostArray | None,
     ) -> tuple[list[Encoder], dict[int, Crosstab]]:
-        """Give the nominal columns VDM tables, and return the counts behind these too."""
-        found, weights = prepared.found, prepared.weights
-        encoders, pairs = prepared.encoders.copy(), {}
+        """Replace the one-hot tables by VDM tables, and return the counts behind these too."""
+        encoders, pairs = one_hot.copy(), {}
         n_groups = int(groups.max()) + 1
         smoothing = encoding.smoothing_weight(self.smoothing, weights)
-        for index, column in enumerate(found.columns):
+        for index, column in enumerate(typed.used):
             if isinstance(column, NominalColumn):
-                pairs[index] = Crosstab.of(found.values[index], groups, weights)
-                encoders[index] = encoding.narrow_vdm_table(
+                pairs[index] = Crosstab.of(typed.values[index], groups, weights)
+                encoders[index] = encoding.compact_vdm_table(
                     column, pairs[index], n_groups, smoothing, self.p
                 )
         return encoders, pairs
 
     def _center_of(self, values: HostArray, weights: HostArray | None) -> float:
         if self.p == 2:
-            return exact_sums.weighted_mean(values, weights)
-        small, exponent = exact_sums.normalized(values)
+            return statistics.weighted_mean(values, weights)
+        small, exponent = statistics.normalized(values)
         model = self._kmeans(n_clusters=1, init=small[:1, None], device="cpu", verbose=0)
         model.fit(small[:, None], sample_weight=weights)
         return ldexp(model.cluster_centers_[0, 0], exponent)
 
 
-def check_survey(found: Survey, n_rows: int) -> None:
-    found.warn()
-    if not found.columns:
-        raise ValueError(
-            f"X has no usable column (n_samples={n_rows}). Left out: {found.left_out}. "
-            "To keep an identifier, list it in `numeric` or `categorical`."
-        )
-
-
 def _groups(table: Table, classes: Any, class_column: Hashable) -> HostArray:
     if class_column is not None:
         if class_column not in table.columns:
-            raise ValueError(f"classes names {class_column!r}, which is no column of X.")
+            template = "$parameter names $column, which is no column$of_data."
+            raise InputError(template, parameter="classes", column=class_column)
         classes = table.columns[class_column]
     distinct, groups = encoding.read_classes(classes, "classes", table.n_rows)
     if len(distinct) < 2:

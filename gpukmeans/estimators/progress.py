@@ -1,4 +1,4 @@
-"""Following a fit: printing for `verbose`, and scikit-learn's callbacks."""
+"""Progress of a fit: printing for `verbose`, and scikit-learn's callbacks."""
 
 import sys
 import time
@@ -22,7 +22,7 @@ except ImportError:  # scikit-learn has them from 1.9 on
         return method
 
 
-__all__ = ["CallbackSupportMixin", "watching", "with_callbacks"]
+__all__ = ["CallbackSupportMixin", "fit_callback", "with_callbacks"]
 
 
 class Log(Callback):
@@ -72,13 +72,17 @@ class LiveLine(Callback):
         self.width = 0 if end else len(text)
 
 
-class _Callbacks(Callback):
-    """Makes each iteration a task of the fit, besides telling another callback."""
+class _SklearnCallbacks(Callback):
+    """Reports each iteration to scikit-learn's callbacks, and forwards all events to `other`."""
 
     def __init__(
-        self, other: Callback, context: Any, facts: dict[str, Any], fitted: Callable[[Array], Any]
+        self,
+        other: Callback,
+        context: Any,
+        arguments: dict[str, Any],
+        fitted: Callable[[Array], Any],
     ) -> None:
-        self.other, self.context, self.facts, self.fitted = other, context, facts, fitted
+        self.other, self.context, self.arguments, self.fitted = other, context, arguments, fitted
         self.wants_inertia = other.wants_inertia
 
     def begin(self, stage: str) -> None:
@@ -86,29 +90,35 @@ class _Callbacks(Callback):
 
     def step(self, iteration: Iteration, centers: Array) -> bool:
         self.other.step(iteration, centers)
-        task = self.context.subcontext(task_name="iteration").call_on_fit_task_begin(**self.facts)
+        task = self.context.subcontext(task_name="iteration").call_on_fit_task_begin(
+            **self.arguments
+        )
         attributes = self.fitted(centers)
-        return bool(task.call_on_fit_task_end(**self.facts, reconstruction_attributes=attributes))
+        return bool(
+            task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=attributes)
+        )
 
     def end(self, run: Clustering) -> None:
         self.other.end(run)
 
 
 @contextmanager
-def watching(
+def fit_callback(
     estimator: Any, X: Any, sample_weight: Any, fitted: Callable[[Array], dict[str, Any]]
 ) -> Iterator[Callback]:
-    """`fitted` returns the attributes that make the estimator predict with some centers."""
+    """Yield the fit's callback. `fitted` maps centers to the attributes that `predict` needs."""
     is_live = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
     callback = (LiveLine() if is_live else Log()) if estimator.verbose else Callback()
     if not getattr(estimator, "_skl_callbacks", None):
         yield callback
         return
     metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-    facts = {"estimator": estimator, "X": X, "y": None, "metadata": metadata}
-    context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**facts)
-    yield _Callbacks(callback, context, facts, fitted)
-    context.call_on_fit_task_end(**facts, reconstruction_attributes={})
+    arguments = {"estimator": estimator, "X": X, "y": None, "metadata": metadata}
+    context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(
+        **arguments
+    )
+    yield _SklearnCallbacks(callback, context, arguments, fitted)
+    context.call_on_fit_task_end(**arguments, reconstruction_attributes={})
 
 
 def _in_notebook() -> bool:

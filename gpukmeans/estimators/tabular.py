@@ -22,7 +22,7 @@ TABLE_CONSTRAINTS: dict[str, list[Any]] = {
 
 
 class TableEstimator(BaseEstimator):
-    """Remembers the columns of a fit, and encodes later tables as it did that one."""
+    """Keeps the column types and encoders of a fit, and applies them to later tables."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

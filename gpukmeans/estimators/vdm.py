@@ -1,6 +1,5 @@
 """The value difference metric as an encoding."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,11 +9,12 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 from gpukmeans.estimators.tabular import TABLE_CONSTRAINTS, TableEstimator
 from gpukmeans.inputs.validation import as_weights
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.user_warnings import warn
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
-from gpukmeans.tables.exact_sums import Crosstab
 from gpukmeans.tables.frames import as_table
-from gpukmeans.tables.inference import are_whole, survey
+from gpukmeans.tables.inference import are_whole, infer_columns
+from gpukmeans.tables.statistics import Crosstab
 
 
 class VDMEncoder(TransformerMixin, TableEstimator):
@@ -35,7 +35,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         codes written as numbers. With "auto", a table of nothing but whole numbers is taken for
         codes, with a warning.
     numeric : list of names, positions or booleans, or None, default=None
-        Columns to read as numbers or times, or else to refuse.
+        Columns to read as numbers or times, with an error if they are neither.
 
     Attributes
     ----------
@@ -68,19 +68,18 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         table = as_table(X)
         classes, groups = read_classes(y, "y", table.n_rows)
         weights = as_weights(sample_weight, table.n_rows)
-        found = survey(table, self.categorical, self.numeric, weights, screen=False)
-        found.warn()
+        typed = infer_columns(table, self.categorical, self.numeric, weights, keep_all=True)
+        for ambiguity in typed.ambiguities:
+            warn(ambiguity)
         is_auto = isinstance(self.categorical, str) and self.categorical == "auto"
-        if is_auto and not any(isinstance(column, NominalColumn) for column in found.columns):
+        if is_auto and not typed.categories:
             outcome = "nothing is encoded"
-            kinds = {column.kind for column in found.columns}
-            if kinds == {"numeric"} and all(map(are_whole, found.values)):
-                found = survey(table, "all", self.numeric, weights, screen=False)
+            if set(typed.kinds.values()) == {"numeric"} and all(map(are_whole, typed.values)):
+                typed = infer_columns(table, "all", self.numeric, weights, keep_all=True)
                 outcome = "its whole numbers are all taken for codes"
-            warnings.warn(
+            warn(
                 f"X has no nominal column, so {outcome}. To say which columns are codes, pass "
-                "categorical='all' or a list.",
-                stacklevel=2,
+                "categorical='all' or a list."
             )
 
         smoothing = smoothing_weight(self.smoothing, weights)
@@ -88,9 +87,9 @@ class VDMEncoder(TransformerMixin, TableEstimator):
             vdm_table(column, Crosstab.of(values, groups, weights), len(classes), smoothing)
             if isinstance(column, NominalColumn)
             else Scale()
-            for column, values in zip(found.columns, found.values, strict=True)
+            for column, values in zip(typed.used, typed.values, strict=True)
         ]
-        self._remember(table, found.columns, encoders)
+        self._remember(table, typed.used, encoders)
         self.classes_ = np.array(classes)
         return self
 

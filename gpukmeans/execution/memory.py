@@ -8,6 +8,7 @@ from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.selection import Job
 from gpukmeans.backends.sparse.matrix import working_columns
 from gpukmeans.runtime import cgroups
+from gpukmeans.runtime.errors import InputError
 
 MB = 1 << 20
 ROW_BYTES = 104  # labels, weights, and what seeding works with
@@ -86,9 +87,10 @@ def budget_of(job: Job, backend: Backend, wanted: int) -> int:
 
 def refuse_below(minimum: int, job: Job) -> None:
     if job.max_memory is not None and job.max_memory < minimum:
-        raise ValueError(
-            f"max_memory is {job.max_memory:,} bytes, but this job needs at least {minimum} bytes "
-            f"({minimum / 1e6:,.1f} MB)."
+        raise InputError(
+            f"$parameter is {job.max_memory:,} bytes, but this job needs at least {minimum} bytes "
+            f"({minimum / 1e6:,.1f} MB).",
+            parameter="max_memory",
         )
 
 

@@ -50,7 +50,7 @@ def loaded(
         else:
             data, used = planning.lay_out(job, weights, backends), [b.device for b in backends]
         if not data.largest <= limit:
-            raise ValueError(next(filter(None, data.executor.each(partial(_complaint, limit)))))
+            raise next(filter(None, data.executor.each(partial(_complaint, limit))))
         if job.metric.is_angular:
             _check_directions(data)
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
@@ -80,11 +80,11 @@ def _device_of(shard: Shard) -> str:
     return shard.backend.device
 
 
-def _complaint(limit: float, shard: Shard) -> str | None:
+def _complaint(limit: float, shard: Shard) -> ValueError | None:
     try:
         check_rows(shard.backend, shard.rows, limit, "X", shard.first)
     except ValueError as error:
-        return str(error)
+        return error
     return None
 
 

@@ -25,6 +25,7 @@ from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.limbs import MAX_ROWS
 from gpukmeans.numerics.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric, minkowski
 from gpukmeans.numerics.types import Array, HostArray
+from gpukmeans.runtime.errors import InputError
 
 # Read in place. Anything else becomes the first of them.
 READABLE_DTYPES = [np.dtype(code) for code in "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()]  # noqa: SIM905
@@ -64,7 +65,8 @@ def as_bytes(max_memory: int | str | None) -> int | None:
         r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", max_memory.lower()
     )
     if match is None:
-        raise ValueError(f"max_memory must be bytes, or a size such as '8GB'; got {max_memory!r}.")
+        template = "$parameter must be bytes, or a size such as '8GB'; got $value."
+        raise InputError(template, parameter="max_memory", value=repr(max_memory))
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
@@ -127,12 +129,12 @@ def check_rows(backend: Backend, rows: Rows, limit: float, name: str, first: int
         return rows
     if isinstance(rows.values, SparseMatrix):
         row, column, value = first_beyond(rows.values, limit)
-        raise ValueError(_describe(name, value, f"at row {first + row}, column {column}", limit))
+        raise _value_error(name, value, first + row, column, limit)
     for chunk in row_chunks(rows.values.shape[0], rows.values.shape[1], 1 << 16):
         values = backend.to_host(rows.values[chunk]).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1]:
-            place = f"at row {first + chunk.start + row}, column {column}"
-            raise ValueError(_describe(name, float(values[row, column]), place, limit))
+            value = float(values[row, column])
+            raise _value_error(name, value, first + chunk.start + row, column, limit)
     raise ValueError(f"{name} changed while it was being read.")
 
 
@@ -142,15 +144,17 @@ def _within_limit(X: Array, name: str) -> Array:
     return X
 
 
-def _describe(name: str, value: float, place: str, limit: float) -> str:
-    if math.isnan(value):
-        return f"Input {name} contains NaN {place}. Fill in or drop missing values first."
-    if math.isinf(value):
-        return f"Input {name} contains infinity {place}."
-    return (
-        f"Input {name} contains {value:g} {place}. Above {limit:.3g} the powers in its distances "
-        "could overflow float64; rescale the data."
+def _value_error(name: str, value: float, row: int, column: int, limit: float) -> InputError:
+    what = f"{value:g}"
+    advice = (
+        f" Above {limit:.3g} the powers in its distances could overflow float64; rescale the data."
     )
+    if math.isnan(value):
+        what, advice = "NaN", " Fill in or drop missing values first."
+    elif math.isinf(value):
+        what, advice = "infinity", ""
+    template = f"$matrix contains {what} at row $row, column $column.{advice}"
+    return InputError(template, matrix=f"Input {name}", row=int(row), column=int(column))
 
 
 def _is_readable(X: Any) -> bool:

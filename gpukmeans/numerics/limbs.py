@@ -24,6 +24,8 @@ LOWEST_BIT = -1080
 ALL_LIMBS = 68
 MAX_ROWS = 2**31 - 2**16  # also leaves kernels room to count a last tile in 32 bits
 SUM_COLUMNS_STEP = 8  # kernels read and write whole vectors of sums
+MIN_VALUES_TO_SPLIT = 2048  # `math.fsum` is faster on fewer, and gives the same bits
+SUMMED_VALUES = 1 << 15  # at a time: they stay in the cache, and their digits add up exactly
 
 # The layout of a float64
 MAGNITUDE_BITS = (1 << 63) - 1
@@ -108,6 +110,21 @@ def to_fraction(limbs: HostArray) -> Fraction:
     """Return the number in one set of limbs that starts at limb 0."""
     units = sum(limb << (LIMB_BITS * j) for j, limb in enumerate(limbs.tolist()) if limb)
     return Fraction(units, 1 << -LOWEST_BIT)
+
+
+def exact_sum(values: HostArray) -> float:
+    """Return the sum of finite float64 values on the host, rounded once."""
+    if len(values) < MIN_VALUES_TO_SPLIT:
+        return math.fsum(values.tolist())
+    units = 0
+    for start in range(0, len(values), SUMMED_VALUES):
+        part = values[start : start + SUMMED_VALUES]
+        magnitudes = np.abs(part)
+        if largest := magnitudes.max():
+            span = limb_span(magnitudes.min(where=magnitudes > 0, initial=largest), largest)
+            for limb, digits in split(np, part, span):
+                units += int(digits.sum()) << (LIMB_BITS * limb)
+    return units / (1 << -LOWEST_BIT)
 
 
 def to_float(xp: Any, limbs: Array, first_limb: int) -> Array:

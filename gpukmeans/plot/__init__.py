@@ -1,4 +1,4 @@
-"""Pictures of a clustering. Each function takes and returns Matplotlib axes."""
+"""Plots of a clustering. Each function takes and returns Matplotlib axes."""
 
 from importlib.util import find_spec
 

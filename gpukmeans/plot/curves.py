@@ -1,4 +1,4 @@
-"""Plots of figures that a fit has already found: by iteration, and by k."""
+"""Line plots of a fit's history and of the scores for each k."""
 
 from typing import Any
 
@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.functions.model_selection import KSelection
-from gpukmeans.plot.style import PALETTE, mark, prepared, whole_ticks
+from gpukmeans.plot.style import PALETTE, integer_ticks, mark, styled_axes
 
 MAX_MARKERS = 40
-FIGURE_NAMES = {
+AXIS_LABELS = {
     "inertia": "Inertia",
     "rows_moved": "Rows that changed cluster",
     "shift": "Squared shift of the centers",
@@ -58,14 +58,14 @@ def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silho
 
 
 def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -> Axes:
-    choices = [name for name in table if name in FIGURE_NAMES]
+    choices = [name for name in table if name in AXIS_LABELS]
     if y not in choices:
         raise ValueError(f"y must be one of {', '.join(map(repr, choices))}; got {y!r}.")
     is_known = np.isfinite(table[y])
-    ax = prepared(ax, title)
+    ax = styled_axes(ax, title)
     marker = "o" if is_known.sum() <= MAX_MARKERS else None
     ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
-    ax.xaxis.set_major_locator(whole_ticks())
-    ax.set_ylabel(FIGURE_NAMES[y])
+    ax.xaxis.set_major_locator(integer_ticks())
+    ax.set_ylabel(AXIS_LABELS[y])
     ax.grid(axis="y", alpha=0.3)
     return ax

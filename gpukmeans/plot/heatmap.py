@@ -1,4 +1,4 @@
-"""What sets each cluster apart, column by column."""
+"""A heat map of the cluster centers, column by column."""
 
 import math
 from collections.abc import Iterator
@@ -11,14 +11,21 @@ from matplotlib.axes import Axes
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
-from gpukmeans.plot.style import INK, column_texts, label, prepared, verbatim, whole_ticks
-from gpukmeans.tables import exact_sums
+from gpukmeans.plot.style import (
+    TEXT_COLOR,
+    column_texts,
+    integer_ticks,
+    label,
+    styled_axes,
+    verbatim,
+)
+from gpukmeans.tables import statistics
 from gpukmeans.tables.columns import NominalColumn, read_columns
 from gpukmeans.tables.frames import as_table
 
 MAX_COLUMNS, MAX_TICKS = 20, 16
 FULL_COLOR, DARK = 2.0, 1.15  # in standard deviations; on a dark cell the text is white
-# Rough widths, for judging how much text a cell can hold. With too little, it has only its color.
+# Rough widths, for judging how much text a cell can hold. A narrow cell shows only its color.
 LABEL_CHARACTER_INCHES, CELL_CHARACTER_INCHES, COLOR_BAR_INCHES = 0.06, 0.065, 0.4
 MIN_CHARACTERS = 6
 
@@ -39,8 +46,8 @@ def profiles(
 ) -> Axes:
     """Draw each cluster's center in each column, colored by how far it lies from all rows' mean.
 
-    A nominal column shows the commonest category, colored by how its share in the cluster differs
-    from that in all rows. The columns in which the clusters differ most come first.
+    A nominal column shows the most frequent category, colored by how its share in the cluster
+    differs from that in all rows. The columns in which the clusters differ most come first.
     """
     if max_columns < 1:
         raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
@@ -51,7 +58,7 @@ def profiles(
     lines, n_clusters, n_columns = lines[:max_columns], len(sample.centers), count_columns(model)
     title = "Profiles" + f" ({len(lines)} of {n_columns:,} columns)" * (len(lines) < n_columns)
 
-    ax = prepared(ax, title)
+    ax = styled_axes(ax, title)
     inches = ax.bbox.width / ax.figure.dpi
     names = [label(line.name) for line in lines]
     deviations = np.array([line.deviations for line in lines])
@@ -60,7 +67,7 @@ def profiles(
     )
     ax.figure.colorbar(image, ax=ax, extend="both", label="Standard deviations from all rows")
     ax.set_yticks(range(len(lines)), names, **verbatim())
-    ax.xaxis.set_major_locator(whole_ticks())
+    ax.xaxis.set_major_locator(integer_ticks())
     if n_clusters <= MAX_TICKS:
         ax.set_xticks(range(n_clusters))
     ax.set_xlabel("Cluster")
@@ -82,7 +89,7 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
             elif isinstance(center, float) and len(text) > room:
                 shorter = (f"{center:.{digits}g}" for digits in range(room, 0, -1))
                 text = next((each for each in shorter if len(each) <= room), text)
-            color = "white" if abs(line.deviations[cluster]) > DARK else INK
+            color = "white" if abs(line.deviations[cluster]) > DARK else TEXT_COLOR
             ax.text(cluster, row, label(text, room), color=color, **properties)
 
 
@@ -99,7 +106,7 @@ def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
     for column, values, centers, shares in columns:
         if isinstance(column, NominalColumn):
             counts = np.bincount(values, sample.weights, minlength=len(column.categories))
-            # Half a row on either side, so that a category which the sample missed has a spread.
+            # Smoothed by half a row, so that a category that the sample missed has some variance.
             overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (counts.sum() + 1)
             deviations = (shares - overall) / np.sqrt(overall * (1 - overall))
         else:
@@ -108,12 +115,12 @@ def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
 
 
 def _deviations(centers: HostArray, values: HostArray, weights: HostArray) -> HostArray:
-    """Return NaN, which stays blank, where the rows have no spread."""
-    values, held = exact_sums.present(values, weights)
+    """Return NaN, which stays blank, where the values do not vary."""
+    values, kept_weights = statistics.present(values, weights)
     if not len(values) or values.min() == values.max():
         return np.full(len(centers), math.nan)
-    small, exponent = exact_sums.normalized(values)
-    mean = np.average(small, weights=held)
-    spread = np.sqrt(np.average((small - mean) ** 2, weights=held))
+    small, exponent = statistics.normalized(values)
+    mean = np.average(small, weights=kept_weights)
+    spread = np.sqrt(np.average((small - mean) ** 2, weights=kept_weights))
     deviations: HostArray = (np.ldexp(centers, -exponent) - mean) / spread
     return deviations

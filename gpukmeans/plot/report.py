@@ -26,7 +26,7 @@ HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpukmeans", "savefig.dpi": 200}
 
 
-class Picture(NamedTuple):
+class Plot(NamedTuple):
     name: str
     caption: str
     draw: Callable[..., Axes]
@@ -80,16 +80,16 @@ def render_report(
     )
     return environment.get_template("report.html").render(
         title=title,
-        facts=_facts(model, sample),
+        facts=_overview(model, sample),
         left_out=getattr(model, "columns_left_out_", {}),
         colors=list(map(to_hex, colors_of(range(n_clusters)))),
         columns=columns,
         sample=sample,
-        pictures=list(_pictures(model, X, sample, selection)),
+        pictures=list(_plots(model, X, sample, selection)),
     )
 
 
-def _facts(model: Any, sample: Sample) -> dict[str, str]:
+def _overview(model: Any, sample: Sample) -> dict[str, str]:
     p = sample.metric.p
     distance = type(sample.metric).__name__ + f" (p = {p:g})" * isinstance(sample.metric, Minkowski)
     kinds = getattr(model, "column_kinds_", {})
@@ -102,37 +102,35 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
     }
 
 
-def _pictures(
-    model: Any, X: Any, sample: Sample, selection: KSelection | None
-) -> Iterator[Picture]:
+def _plots(model: Any, X: Any, sample: Sample, selection: KSelection | None) -> Iterator[Plot]:
     n_lines = min(count_columns(model), MAX_COLUMNS)
-    yield Picture(
+    yield Plot(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "
         "the mean of all rows and blue below; a red category is commoner here than elsewhere.",
         partial(profiles, model, X),
         (2 * HALF_WIDTH, max(1 + LINE_HEIGHT * n_lines, 3)),
     )
-    yield Picture(
+    yield Plot(
         "Clusters",
         "Rows and centers, seen flat. Clusters that overlap here may be apart in other directions.",
         partial(clusters, model, X),
     )
     if 1 < len(set(sample.labels.tolist())) < len(sample.labels):
-        yield Picture(
+        yield Plot(
             "Silhouettes",
             "A row near 1 lies well inside its cluster, one near 0 on a border, and one below 0 "
             "nearer to the rows of another cluster.",
             partial(silhouettes, model, X),
         )
     if selection is not None:
-        yield Picture(
+        yield Plot(
             "Choosing k",
             "Higher is better. Without a clear peak, the data suggests no one number of clusters.",
             partial(choosing_k, selection),
         )
     if hasattr(model, "history_"):
-        yield Picture(
+        yield Plot(
             "Convergence",
             "The run that was kept. A late spike is a trial move, undone unless it helps.",
             partial(convergence, model),

@@ -1,4 +1,4 @@
-"""Plots with a mark for each row: where it lies, and how well it fits its cluster."""
+"""Plots with a mark for each row: the scatter plot and the silhouettes."""
 
 from typing import Any
 
@@ -12,17 +12,17 @@ from gpukmeans.functions.silhouette import silhouette_samples
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, take_sample
 from gpukmeans.plot.style import (
-    INK,
     MAX_NAMED_CLUSTERS,
+    TEXT_COLOR,
     colors_of,
+    integer_ticks,
     label,
     mark,
-    prepared,
+    styled_axes,
     verbatim,
-    whole_ticks,
 )
 
-GAP_SHARE = 0.1  # of a silhouette plot's height, between the clusters
+SPACING_SHARE = 0.1  # of a silhouette plot's height, between the clusters
 
 
 def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | None = None) -> Axes:
@@ -31,20 +31,28 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     A matrix of two columns is drawn as it is, and a single coordinate against the cluster.
     """
     sample = take_sample(model, X, sample_size)
-    points, centers, names = _on_a_plane(model, sample)
-    ax = prepared(ax, sample.titled("Clusters"))
+    points, centers, names = _projected(model, sample)
+    ax = styled_axes(ax, sample.titled("Clusters"))
     area = float(np.clip(6000 / len(points), 6, 24))
     (x, y), (center_x, center_y) = points.T, centers.T
     ax.scatter(x, y, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
     if len(centers) <= MAX_NAMED_CLUSTERS:
-        rims = colors_of(range(len(centers))).tolist()
-        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=rims, lw=2)
+        edge_colors = colors_of(range(len(centers))).tolist()
+        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=edge_colors, lw=2)
         for cluster, (left, up) in enumerate(centers):
-            ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
+            ax.text(
+                left,
+                up,
+                str(cluster),
+                ha="center",
+                va="center_baseline",
+                size=8.5,
+                color=TEXT_COLOR,
+            )
     else:
-        ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
+        ax.scatter(center_x, center_y, s=14, c=TEXT_COLOR, marker="x", lw=0.8, rasterized=True)
     if np.array_equal(y, sample.labels):
-        ax.yaxis.set_major_locator(whole_ticks())
+        ax.yaxis.set_major_locator(integer_ticks())
     ax.set_xlabel(names[0], **verbatim())
     ax.set_ylabel(names[1], **verbatim())
     return ax
@@ -61,7 +69,7 @@ def silhouettes(
     )
     mean = float(np.average(values, weights=sample.weights))
 
-    ax = prepared(ax, sample.titled("Silhouettes"))
+    ax = styled_axes(ax, sample.titled("Silhouettes"))
     present = np.unique(sample.labels)
     top, middles, outlines = 0.0, [], []
     for cluster in present:
@@ -69,7 +77,7 @@ def silhouettes(
         edges = top + np.arange(len(widths) + 1)
         outlines.append(np.column_stack([np.pad(widths.repeat(2), 1), edges.repeat(2)]))
         middles.append(edges.mean())
-        top = edges[-1] + GAP_SHARE * len(values) / len(present)
+        top = edges[-1] + SPACING_SHARE * len(values) / len(present)
     ax.add_collection(PolyCollection(outlines, facecolors=colors_of(present), rasterized=True))
     mark(ax, mean, f"mean {mean:.2f}")
     named = slice(None) if len(present) <= MAX_NAMED_CLUSTERS else slice(0)
@@ -83,7 +91,7 @@ def silhouettes(
     return ax
 
 
-def _on_a_plane(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
+def _projected(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
     """Return the points, the centers and the names of the two axes."""
     points, centers = sample.points, sample.centers
     is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_angular)

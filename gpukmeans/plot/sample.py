@@ -1,4 +1,4 @@
-"""As many rows as a picture can show, in the space where the model measures distance."""
+"""Sampling rows for a plot, in the space where the model measures distance."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,11 +26,11 @@ MAX_VALUES, MIN_ROWS = 4_000_000, 200
 @dataclass(frozen=True)
 class Sample:
     rows: Any  # as X holds them
-    columns: HostArray  # those of the model's space that the next two have
+    columns: HostArray  # the model's coordinates that `points` and `centers` keep
     points: HostArray  # for cosine, directions
     centers: HostArray
     labels: HostArray
-    weights: HostArray  # by which the rows stand for all
+    weights: HostArray  # how many rows of X each sampled row represents
     metric: Metric
     n_rows: int  # of X
 
@@ -45,7 +45,7 @@ class Sample:
 
 
 def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
-    """The same rows every time. No other row of X is read."""
+    """Take the same rows every time, and read no other row of X."""
     if not isinstance(model, CenterModel | MixedKMeans):
         raise TypeError(f"model must be a clustering of gpukmeans; got {type(model).__name__}.")
     check_is_fitted(model)
@@ -77,7 +77,7 @@ def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:
 
 
 def _choose(n_rows: int, count: int, labels: Any) -> WeightedSample:
-    """The labels are those of the fit. Should X be another table, the weights still hold."""
+    """Stratify by the fit's labels. The weights are valid even if X is another table."""
     rng = np.random.default_rng(0)
     if count < n_rows and labels is not None and not is_dask(labels) and len(labels) == n_rows:
         return StratifiedSampler(rng.permutation(n_rows)).sample(tensors.to_host(labels), count)
@@ -103,5 +103,5 @@ def column_names(model: Any, sample: Sample) -> list[str]:
 
 
 def count_columns(model: Any) -> int:
-    """Return how many the model uses."""
+    """Return the number of columns that the model uses."""
     return len(getattr(model, "column_kinds_", ())) or int(model.n_features_in_)

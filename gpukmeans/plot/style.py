@@ -1,4 +1,4 @@
-"""What the plots share: axes, colors, and the writing of users' names and numbers."""
+"""What the plots share: axes, colors, and the formatting of names and numbers."""
 
 import math
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ from matplotlib.ticker import MaxNLocator
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.interrupts import deferred_interrupts
 
-INK = "#1f2933"
+TEXT_COLOR = "#1f2933"
 MAX_NAMED_CLUSTERS = 30
-LONGEST_LABEL = 28
+MAX_LABEL_LENGTH = 28
 DIGITS = 4
 # Matplotlib's own font lacks Chinese, Japanese and Korean.
 CJK_FONTS = (
@@ -28,11 +28,11 @@ _PAIRS = np.array([mpl.colormaps["tab20"](index) for index in range(20)])
 PALETTE = np.vstack([_PAIRS[::2], _PAIRS[1::2]])  # the strong colors first
 
 
-def prepared(ax: Axes | None, title: str) -> Axes:
+def styled_axes(ax: Axes | None, title: str) -> Axes:
     """Return the given axes, or those of a new figure."""
     if ax is None:
         with deferred_interrupts():
-            from matplotlib import pyplot  # not before, since the report must not start a GUI
+            from matplotlib import pyplot  # imported here, since the report must not start a GUI
 
         ax = pyplot.subplots(layout="constrained")[1]
     ax.set_title(title, loc="left")
@@ -42,11 +42,11 @@ def prepared(ax: Axes | None, title: str) -> Axes:
 
 def mark(ax: Axes, x: float, text: str) -> None:
     """Draw a dashed line, with its name in the top tenth of the axes."""
-    ax.axvline(x, ymax=0.94, color=INK, linestyle="--", lw=1)
-    ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=INK)
+    ax.axvline(x, ymax=0.94, color=TEXT_COLOR, linestyle="--", lw=1)
+    ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=TEXT_COLOR)
 
 
-def whole_ticks() -> MaxNLocator:
+def integer_ticks() -> MaxNLocator:
     return MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 
@@ -63,15 +63,15 @@ def verbatim() -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "family": families}
 
 
-def label(value: object, longest: int = LONGEST_LABEL) -> str:
-    """Return one short line. The middle gives way, since names often differ only at an end."""
+def label(value: object, max_length: int = MAX_LABEL_LENGTH) -> str:
+    """Return one short line. The middle is cut, since names often differ only at an end."""
     text = "".join(each if each.isprintable() else " " for each in str(value))
     if any(east_asian_width(each) == "W" for each in text):
-        longest //= 2
-    if len(text) <= longest:
+        max_length //= 2
+    if len(text) <= max_length:
         return text
-    n_last = (longest - 1) // 2
-    return text[: longest // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[len(text) - n_last :]
+    n_last = (max_length - 1) // 2
+    return text[: max_length // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[len(text) - n_last :]
 
 
 def column_texts(cells: Sequence[Any]) -> list[str]:

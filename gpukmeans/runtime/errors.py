@@ -1,4 +1,61 @@
-"""Errors that come from the device rather than from the data."""
+"""The package's errors, and messages that another front end can put in its own terms."""
+
+from collections.abc import Hashable
+from string import Template
+from typing import Any, Self
+
+# How a Python caller knows the input and the column options. The command line has other names.
+PYTHON_TERMS = {
+    "data": "X",
+    "of_data": " of X",
+    "matrix": "Input X",
+    "categorical": "`categorical`",
+    "numeric": "`numeric`",
+}
+
+
+class Message(str):
+    """Text that keeps its `string.Template` and fields. User data belongs in the fields."""
+
+    template: str
+    fields: dict[str, Any]
+
+    def __new__(cls, template: str, **fields: Any) -> Self:
+        values = PYTHON_TERMS | fields | {"column": repr(fields.get("column"))}
+        message = super().__new__(cls, Template(template).safe_substitute(values))
+        message.template, message.fields = template, fields
+        return message
+
+    def __getnewargs_ex__(self) -> tuple[tuple[str], dict[str, Any]]:
+        return (self.template,), self.fields
+
+
+class _StructuredError(Exception):
+    """Has the `column`, `row` and `parameter` that its message names, or None for each."""
+
+    def __init__(self, template: str, **fields: Any) -> None:
+        # Unpickling passes the finished message.
+        message = template if isinstance(template, Message) else Message(template, **fields)
+        super().__init__(message)
+        self.column: Hashable = message.fields.get("column")
+        self.row: int | None = message.fields.get("row")
+        self.parameter: str | None = message.fields.get("parameter")
+
+
+class InputError(_StructuredError, ValueError):
+    """The data or a parameter has a value that cannot be used."""
+
+
+class InputTypeError(_StructuredError, TypeError):
+    """A cell has a type that cannot be used."""
+
+
+class AmbiguousColumnWarning(_StructuredError, UserWarning):
+    """A column's type was guessed, and the guess may be wrong."""
+
+
+class UnparsableValueWarning(AmbiguousColumnWarning):
+    """A column looks like numbers or times, but some value is neither, so it is read as text."""
 
 
 class DeviceError(RuntimeError):

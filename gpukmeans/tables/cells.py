@@ -1,4 +1,4 @@
-"""The cells of one column, in two forms that owe nothing to the library they came from.
+"""The cells of one column, in two forms that do not depend on the data frame library.
 
 Anything but an array of numbers is held as codes into its distinct values, so that parsing and
 matching cost one step for each distinct value and none for each row.
@@ -16,20 +16,21 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.errors import InputTypeError
 from gpukmeans.tables import times
 
 Category: TypeAlias = str | bool | int | float | None
 
 MISSING = -1  # as an index it picks the last entry of a lookup table
 MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"})
-# Among words these are honest categories, and only among numbers are they gaps.
-GAP_TEXT = frozenset(
+# These mean "missing" only among numbers or times. Among text they are ordinary categories.
+PLACEHOLDERS = frozenset(
     case(word)
     for word in ("none", "nil", "missing", "unknown", "n.a.", "-", "--", "\N{EM DASH}", ".")
     for case in (str.lower, str.title, str.upper)
 )
 NUMBER_TYPES = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
-TRUTH = {"false": 0, "true": 1}
+BOOLEANS = {"false": 0, "true": 1}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Numbers:
     values: HostArray  # float64, NaN where missing; times are seconds
     kind: str = "numeric"  # or "datetime", "date", "duration" or "time"
     zone: str | None = None
-    gaps: tuple[str, ...] = ()  # words of this column's own that were read as missing
+    missing_words: tuple[str, ...] = ()  # further words that were read as missing in this column
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Coded:
     values: list[Any]  # some may be in no row
     declared: Literal["nominal", "ordered"] | None = None  # by a categorical dtype
 
-    def spread(self, entries: Iterable[Any], missing: float, dtype: Any) -> HostArray:
+    def per_row(self, entries: Iterable[Any], missing: float, dtype: Any) -> HostArray:
         """Give each row the entry of its value."""
         return np.fromiter(chain(entries, [missing]), dtype, len(self.values) + 1)[self.codes]
 
@@ -77,12 +78,13 @@ def from_array(name: Hashable, array: HostArray, coded: bool) -> Numbers | Coded
 
 def from_objects(name: Hashable, cells: list[Any], coded: bool) -> Numbers | Coded:
     types = set(map(type, cells))
-    if refused := set(filter(_is_refused, types)):
-        row = next(row for row, cell in enumerate(cells) if type(cell) in refused)
-        raise TypeError(
-            f"Column {name!r} holds {cells[row]!r:.80} at row {row}. Each cell of the argument "
-            "must be one string, real number, boolean or time."
+    if unsupported := set(filter(_is_unsupported, types)):
+        row = next(row for row, cell in enumerate(cells) if type(cell) in unsupported)
+        template = (
+            "Column $column holds $value at row $row. Each cell of the argument must be one "
+            "string, real number, boolean or time."
         )
+        raise InputTypeError(template, column=name, row=row, value=f"{cells[row]!r:.80}")
     if types & NUMBER_TYPES and not coded and (values := _plain_numbers(cells)) is not None:
         return Numbers(values)
     index = dict(zip(dict.fromkeys(cells), count()))
@@ -101,42 +103,46 @@ def without_missing(cells: Coded) -> Coded:
     return Coded(cells.codes, values, cells.declared).keep(is_present)
 
 
-def without_gaps(cells: Coded, gaps: tuple[str, ...] = ()) -> Coded:
-    """Keep only the values that have to be read as numbers."""
-    is_gap = np.fromiter(map(GAP_TEXT.union(gaps).__contains__, cells.values), np.bool_)
-    return cells.keep(~is_gap & (cells.counts() > 0))
+def without_placeholders(cells: Coded, missing_words: tuple[str, ...] = ()) -> Coded:
+    """Mark placeholders and `missing_words` as missing, and drop values that no row holds."""
+    is_missing = np.fromiter(
+        map(PLACEHOLDERS.union(missing_words).__contains__, cells.values), np.bool_
+    )
+    return cells.keep(~is_missing & (cells.counts() > 0))
 
 
 def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def to_numbers(cells: Coded, gaps: tuple[str, ...] = ()) -> Numbers | None:
+def to_numbers(cells: Coded, missing_words: tuple[str, ...] = ()) -> Numbers | None:
     """Return None unless all values are numbers, or all are times of one kind."""
-    cells = without_gaps(cells, gaps)
+    cells = without_placeholders(cells, missing_words)
     with suppress(ValueError):
-        return Numbers(cells.spread(_floats(cells.values), np.nan, np.float64), gaps=gaps)
+        return Numbers(
+            cells.per_row(_floats(cells.values), np.nan, np.float64), missing_words=missing_words
+        )
     seconds, forms = [], set()
-    for found in map(times.measure, cells.values):
+    for found in map(times.to_seconds, cells.values):
         if found is None:
             return None
         seconds.append(found[0])
         forms.add(found[1:])
-    if len(set(starmap(times.meaning, forms))) > 1:
+    if len(set(starmap(times.kind_name, forms))) > 1:
         return None
     kinds, zones = zip(*forms, strict=True)
     kind = "datetime" if "datetime" in kinds else kinds[0]
     zone = zones[0] if len(set(zones)) == 1 else "UTC"
-    return Numbers(cells.spread(seconds, np.nan, np.float64), kind, zone, gaps)
+    return Numbers(cells.per_row(seconds, np.nan, np.float64), kind, zone, missing_words)
 
 
 def kind_of(value: Any) -> str | None:
-    """Name the numbers or times among which a value can stand; None if it is neither."""
+    """Return the `times.kind_name` of a number or a time, and None for anything else."""
     with suppress(ValueError):
         _to_float(value)
-        return times.meaning("numeric", None)
-    found = times.measure(value)
-    return None if found is None else times.meaning(*found[1:])
+        return times.kind_name("numeric", None)
+    found = times.to_seconds(value)
+    return None if found is None else times.kind_name(*found[1:])
 
 
 def to_category(value: Any) -> Category:
@@ -145,7 +151,7 @@ def to_category(value: Any) -> Category:
         return str.__str__(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    if (found := times.measure(value)) is not None:
+    if (found := times.to_seconds(value)) is not None:
         seconds, kind, zone = found
         kind = "datetime" if kind == "date" else kind
         return str(times.from_seconds(seconds, kind, zone and "UTC")).removesuffix(" 00:00:00")
@@ -162,11 +168,11 @@ def number_in(category: Category) -> float | None:
     with suppress(ValueError):
         number = int(category) if category.isdecimal() else _to_float(category)
         return number if number == number else None
-    return TRUTH.get(category.lower())
+    return BOOLEANS.get(category.lower())
 
 
 def _plain_numbers(cells: list[Any]) -> HostArray | None:
-    """A shortcut for the usual column of numbers, which has nothing else in it but gaps."""
+    """A shortcut for the usual numeric column, which has only numbers and missing values."""
     is_other = ~np.fromiter(map(NUMBER_TYPES.__contains__, map(type, cells)), np.bool_, len(cells))
     if not all(_is_missing(_trimmed(value)) for value in set(compress(cells, is_other.tolist()))):
         return None
@@ -178,7 +184,7 @@ def _plain_numbers(cells: list[Any]) -> HostArray | None:
 
 
 def _floats(values: list[Any]) -> Iterable[float]:
-    """`float` itself is several times faster, where it gives the same."""
+    """Use the built-in `float` where it gives the same result, as it is several times faster."""
     with suppress(TypeError):
         if "_" not in "".join(values):
             return map(float, values)
@@ -207,6 +213,6 @@ def _is_missing(value: Any) -> bool:
     return value.lower() in MISSING_TEXT if isinstance(value, str) else is_null(value)
 
 
-def _is_refused(cell_type: type) -> bool:
+def _is_unsupported(cell_type: type) -> bool:
     compound = (tuple, frozenset, complex, np.complexfloating, np.void)
     return issubclass(cell_type, compound) or not issubclass(cell_type, Hashable)

@@ -1,4 +1,4 @@
-"""What a fit remembers of a column, and how it reads the same column of a later table."""
+"""The fitted type of a column, which also reads the same column of later tables."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.errors import InputError
 from gpukmeans.tables import cells, times
 from gpukmeans.tables.cells import Category, Coded, Numbers
 from gpukmeans.tables.frames import Table
-from gpukmeans.tables.unparsable import first_stray
+from gpukmeans.tables.unparsable import first_unparsable
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,15 @@ class NumericColumn:
     name: Hashable
     kind: str = "numeric"
     zone: str | None = None
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()  # words that mean "missing" in this column
 
     def read(self, table: Table) -> HostArray:
         numbers = require_numbers(self.name, table.read(self.name), self.gaps)
-        found = times.meaning(numbers.kind, numbers.zone)
-        wanted = times.meaning(self.kind, self.zone)
+        found = times.kind_name(numbers.kind, numbers.zone)
+        wanted = times.kind_name(self.kind, self.zone)
         if found != wanted and not np.isnan(numbers.values).all():
-            raise ValueError(f"Column {self.name!r} holds {found}, but held {wanted} in the fit.")
+            template = f"Column $column holds {found}, but held {wanted} in the fit."
+            raise InputError(template, column=self.name)
         return numbers.values
 
     def decode(self, number: float) -> Any:
@@ -49,7 +51,7 @@ class OrderedColumn:
         return self.ranks(table.read_coded(self.name))
 
     def ranks(self, coded: Coded) -> HostArray:
-        return coded.spread(_find(coded.values, self.levels, math.nan), math.nan, np.float64)
+        return coded.per_row(_find(coded.values, self.levels, math.nan), math.nan, np.float64)
 
     def decode(self, rank: float) -> Category:
         return None if math.isnan(rank) else self.levels[round(rank)]
@@ -70,8 +72,8 @@ class NominalColumn:
         seen = [cells.to_category(coded.values[index]) for index in np.flatnonzero(counts)]
         # Where 1 and "1" both occur they are one category, whichever comes first.
         distinct = {str(value): value for value in sorted(seen, key=_sort_key)}
-        has_gaps = bool(counts.sum() < len(coded.codes[rows]))
-        return cls(name, (*distinct.values(), *[None] * has_gaps))
+        has_missing = bool(counts.sum() < len(coded.codes[rows]))
+        return cls(name, (*distinct.values(), *[None] * has_missing))
 
     def read(self, table: Table) -> HostArray:
         return self.indices(table.read_coded(self.name))
@@ -80,7 +82,7 @@ class NominalColumn:
         unseen = len(self.categories)
         missing = unseen - 1 if self.categories[-1] is None else unseen
         indices = _find(coded.values, self.categories, unseen)
-        return coded.spread(indices, missing, np.min_scalar_type(unseen))
+        return coded.per_row(indices, missing, np.min_scalar_type(unseen))
 
     def decode(self, index: float) -> Category:
         return None if math.isnan(index) else self.categories[int(index)]
@@ -95,18 +97,22 @@ def read_columns(columns: Sequence[Column], table: Table) -> list[HostArray]:
     return [column.read(table) for column in columns]
 
 
-def require_numbers(name: Hashable, found: Numbers | Coded, gaps: tuple[str, ...] = ()) -> Numbers:
+def require_numbers(
+    name: Hashable, found: Numbers | Coded, missing_words: tuple[str, ...] = ()
+) -> Numbers:
     """Return finite numbers or times, or raise an error that names the cell."""
     if isinstance(found, Coded):
-        numbers = cells.to_numbers(found, gaps)
+        numbers = cells.to_numbers(found, missing_words)
         if numbers is None:
-            stray = first_stray(found, gaps)
-            raise ValueError(f"Column {name!r} is read as numbers or times, but holds {stray}.")
+            row, value = first_unparsable(found, missing_words)
+            template = "Column $column is read as numbers or times, but holds $value at row $row."
+            raise InputError(template, column=name, row=row, value=value)
         found = numbers
     is_infinite = np.isinf(found.values)
     if is_infinite.any():
         row = int(is_infinite.argmax())
-        raise ValueError(f"Column {name!r} holds infinity ({found.values[row]}) at row {row}.")
+        template = "Column $column holds infinity ($value) at row $row."
+        raise InputError(template, column=name, row=row, value=float(found.values[row]))
     return found
 
 

@@ -9,17 +9,19 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from gpukmeans.numerics.limbs import exact_sum
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
-from gpukmeans.tables import cells, exact_sums
+from gpukmeans.runtime.errors import InputError
+from gpukmeans.tables import cells, statistics
 from gpukmeans.tables.cells import Category
 from gpukmeans.tables.columns import NominalColumn
-from gpukmeans.tables.exact_sums import Crosstab
 from gpukmeans.tables.frames import read_labels
+from gpukmeans.tables.statistics import Crosstab
 
 MAX_COORDINATES = 32  # for one nominal column, however many categories or clusters there are
-# In standard deviations. It fits float32, and at this distance centers can still be told apart.
-FARTHEST = 1e12
+# Standardized values are clipped here, so they fit float32 and still have a nearest center.
+MAX_Z_SCORE = 1e12
 ENCODED_ROWS = 1 << 14  # at a time: each column passes over them, so they should stay in the cache
 ROUNDING_NOISE = 1e-14  # in a difference of probabilities
 
@@ -35,17 +37,17 @@ class Scale:
 
     @classmethod
     def of(cls, values: HostArray, weights: HostArray | None, standardize: bool) -> Self:
-        values, weights = exact_sums.present(values, weights)
-        mean = exact_sums.weighted_mean(values, weights)
+        values, weights = statistics.present(values, weights)
+        mean = statistics.weighted_mean(values, weights)
         if not standardize:
             return cls(mean)
-        small, exponent = exact_sums.normalized(values)
+        small, exponent = statistics.normalized(values)
         small -= math.ldexp(mean, -exponent)
-        variance = exact_sums.weighted_mean(np.square(small, out=small), weights)
-        # No distance depends on the offset. The mean would do, but for a fill value, which drags
-        # it so far off that the other rows round to one number.
+        variance = statistics.weighted_mean(np.square(small, out=small), weights)
+        # No distance depends on the offset. It is the median, because one huge outlier would move
+        # the mean so far that all other rows round to the same number.
         median = float(np.partition(values, len(values) // 2)[len(values) // 2]) + 0.0
-        return cls(mean, median, math.ldexp(math.sqrt(variance), exponent) or 1.0, FARTHEST)
+        return cls(mean, median, math.ldexp(math.sqrt(variance), exponent) or 1.0, MAX_Z_SCORE)
 
     def apply(self, values: HostArray) -> HostArray:
         with np.errstate(over="ignore"):
@@ -66,19 +68,19 @@ def spans(encoders: Sequence[Encoder]) -> list[slice]:
 def encode(
     encoders: Sequence[Encoder], columns: Sequence[HostArray], dtype: Any, n_threads: int = 1
 ) -> HostArray:
-    places = spans(encoders)
-    matrix = np.empty((len(columns[0]), places[-1].stop), dtype)
+    coordinates = spans(encoders)
+    matrix = np.empty((len(columns[0]), coordinates[-1].stop), dtype)
     encoders = [
         each if isinstance(each, Scale) else _whole_rows(each.astype(dtype, "C"))
         for each in encoders
     ]
 
     def fill(start: int, stop: int) -> None:
-        for encoder, values, place in zip(encoders, columns, places, strict=True):
+        for encoder, values, span in zip(encoders, columns, coordinates, strict=True):
             if isinstance(encoder, Scale):
-                matrix[start:stop, place.start] = encoder.apply(values[start:stop])
+                matrix[start:stop, span.start] = encoder.apply(values[start:stop])
             else:
-                _whole_rows(matrix[start:stop, place])[:] = encoder.take(values[start:stop])
+                _whole_rows(matrix[start:stop, span])[:] = encoder.take(values[start:stop])
 
     threads.spread(fill, len(matrix), ENCODED_ROWS, n_threads)
     return matrix
@@ -108,25 +110,25 @@ def vdm_table(column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: 
     return _smoothed(pairs.as_matrix((count, n_groups)), pairs.totals(count), smoothing)
 
 
-def narrow_vdm_table(
+def compact_vdm_table(
     column: NominalColumn, pairs: Crosstab, n_groups: int, smoothing: float, p: float
 ) -> HostArray:
     """Return at most MAX_COORDINATES columns in which distances are those of `vdm_table`.
 
-    Where there are too many groups, and for p = 2 too many categories also, they are estimates.
+    They are estimates above MAX_COORDINATES groups, unless p = 2 and the categories are few.
     """
     count = len(column.categories)
     if p == 2 and count <= min(n_groups, MAX_COORDINATES):
-        return _in_own_span(vdm_table(column, pairs, n_groups, smoothing))
+        return _in_orthonormal_basis(vdm_table(column, pairs, n_groups, smoothing))
     sums = pairs.sums(indicators(n_groups, p, distance_power=2), count)
     return _smoothed(sums, pairs.totals(count), smoothing)
 
 
 def smoothing_weight(smoothing: float, weights: HostArray | None) -> float:
-    """Whole weights count as repeated rows, but weights that add up to 1 must not be drowned."""
+    """Scale the smoothing down for weights that average below 1, which it would overwhelm."""
     if weights is None:
         return smoothing
-    return smoothing * min(1.0, exact_sums.weighted_mean(weights[weights > 0], None))
+    return smoothing * min(1.0, statistics.weighted_mean(weights[weights > 0], None))
 
 
 def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, ...], HostArray]:
@@ -135,7 +137,8 @@ def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, 
     if len(coded.codes) != n_rows:
         raise ValueError(f"{name} has {len(coded.codes)} entries, but X has {n_rows} rows.")
     if (is_missing := coded.codes == cells.MISSING).any():
-        raise ValueError(f"{name} is missing (None or NaN) at row {int(is_missing.argmax())}.")
+        template = "$parameter is missing (None or NaN) at row $row."
+        raise InputError(template, parameter=name, row=int(is_missing.argmax()))
     column = NominalColumn.of(name, coded)
     for value in column.categories:
         if isinstance(value, float):
@@ -150,11 +153,11 @@ def _whole_rows(matrix: HostArray) -> HostArray:
 
 def _smoothed(sums: HostArray, totals: HostArray, smoothing: float) -> HostArray:
     """Each category gains `smoothing` rows at the overall mean; an unseen one has only those."""
-    prior = np.array([exact_sums.exact_sum(each) for each in sums.T]) / exact_sums.exact_sum(totals)
+    prior = np.array([exact_sum(each) for each in sums.T]) / exact_sum(totals)
     return np.vstack([(sums + smoothing * prior) / (totals + smoothing)[:, None], prior])
 
 
-def _in_own_span(table: HostArray) -> HostArray:
+def _in_orthonormal_basis(table: HostArray) -> HostArray:
     """Keep all Euclidean distances in one coordinate for each category but the first.
 
     This is Gram-Schmidt, with `fsum` since LAPACK's last bits differ between machines. The last

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpukmeans.inputs import tensors
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.errors import InputError
 from gpukmeans.tables import cells, times
 from gpukmeans.tables.cells import MISSING, Coded, Numbers
 
@@ -52,11 +53,12 @@ class Table:
         known = by_position | {name: name for name in names}
         for entry in chosen:
             if entry not in known:
-                raise ValueError(f"{parameter} names {entry!r}, which is no column of X.")
+                template = "$parameter names $column, which is no column$of_data."
+                raise InputError(template, parameter=parameter, column=entry)
         return {known[entry] for entry in chosen}
 
     def matched(self, names: Sequence[Hashable], by_name: bool, owner: str) -> "Table":
-        """Return the table under the names of a fit: as it is if both have names."""
+        """Give the columns the fit's names by position, unless both tables have names."""
         if by_name and self.has_names:
             return self
         if len(self.columns) != len(names):
@@ -68,6 +70,8 @@ class Table:
 
 
 def as_table(X: Any) -> Table:
+    if isinstance(X, Table):
+        return X
     if nw.dependencies.is_pandas_like_dataframe(X):
         _refuse_duplicates(X.columns)
     elif nw.dependencies.is_pyarrow_table(X):
@@ -90,7 +94,7 @@ def as_table(X: Any) -> Table:
         raise ValueError("X has masked cells. Fill them with NaN or None first.")
     if isinstance(X, list | tuple):
         X = _from_rows(X)
-    # Late, since the command line reads its table while scikit-learn is still being imported.
+    # Imported here so that the command line can infer types before scikit-learn has loaded.
     from sklearn.utils import check_array
 
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
@@ -115,8 +119,17 @@ def write_frame(columns: dict[str, list[Any]], library: str | None) -> Any:
     for name in filter(None, (library, *LIBRARIES)):
         if find_spec(name):
             backend: Any = name
+            if name == "pyarrow":
+                columns = {title: _within_int64(values) for title, values in columns.items()}
             return nw.from_dict(columns, backend=backend).to_native()
     return columns
+
+
+def _within_int64(values: list[Any]) -> list[Any]:
+    """Write larger integers as text, since Arrow cannot infer a type for them."""
+    if any(isinstance(value, int) and abs(value) >= 2**63 for value in values):
+        return [None if value is None else str(value) for value in values]
+    return values
 
 
 def _refuse_duplicates(names: Iterable[Hashable]) -> None:
@@ -126,7 +139,7 @@ def _refuse_duplicates(names: Iterable[Hashable]) -> None:
 
 
 def _from_rows(rows: Sequence[Any]) -> HostArray:
-    """As objects, since NumPy would make text of the numbers beside a string."""
+    """Use dtype object, since NumPy would turn the numbers beside a string into text."""
     array = np.array(rows, dtype=object)
     if array.ndim == 1 and len(array) and isinstance(array[0], list | tuple):
         raise ValueError("The rows of X differ in length.")

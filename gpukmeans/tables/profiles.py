@@ -8,10 +8,9 @@ import numpy as np
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime import threads
-from gpukmeans.tables import exact_sums
+from gpukmeans.tables import statistics
 from gpukmeans.tables.columns import Column, NominalColumn
-from gpukmeans.tables.exact_sums import Crosstab
-from gpukmeans.tables.inference import Survey
+from gpukmeans.tables.statistics import Crosstab
 
 MIN_THREADED_ROWS = 20_000  # for each cluster
 
@@ -20,71 +19,72 @@ MIN_THREADED_ROWS = 20_000  # for each cluster
 class Profiles:
     """Both arrays are [clusters, columns], with NaN where a cluster has no value."""
 
-    centers: HostArray  # a number as the column reads it, or the index of the commonest category
+    centers: HostArray  # a number as the column reads it, or the index of the mode
     shares: HostArray  # of that category in the cluster's weight
 
     @classmethod
     def of(
         cls,
-        found: Survey,
+        columns: Sequence[Column],
+        arrays: Sequence[HostArray],
         labels: HostArray,
         sizes: HostArray,
         weights: HostArray | None,
         center_of: Callable[[HostArray, HostArray | None], float],
         n_threads: int = 1,
     ) -> Self:
-        """Work from the original values, so that neither filled gaps nor rounding show."""
-        centers, shares = np.full((2, len(sizes), len(found.columns)), np.nan)
+        """Use the original values, so that neither imputation nor rounding shows."""
+        centers, shares = np.full((2, len(sizes), len(columns)), np.nan)
         narrow_labels = labels.astype(np.min_scalar_type(len(sizes)))  # these sort in linear time
         members = np.split(np.argsort(narrow_labels, kind="stable"), sizes.cumsum()[:-1])
 
         def profile(start: int, stop: int) -> None:
-            for index, values in enumerate(found.values[start:stop], start):
-                if isinstance(found.columns[index], NominalColumn):
+            for index, values in enumerate(arrays[start:stop], start):
+                if isinstance(columns[index], NominalColumn):
                     pairs = Crosstab.of(labels, values, weights)
-                    centers[:, index], shares[:, index] = pairs.commonest(len(sizes))
+                    centers[:, index], shares[:, index] = pairs.most_frequent(len(sizes))
                     continue
                 for cluster, rows in enumerate(members):
                     own_weights = None if weights is None else weights[rows]
-                    known = exact_sums.present(values.take(rows), own_weights)
+                    known = statistics.present(values.take(rows), own_weights)
                     if len(known[0]):
                         centers[cluster, index] = center_of(*known)
 
-        # On short stretches of rows, threads would only wait for each other in Python.
+        # With small clusters, threads would only wait for the GIL.
         is_long = len(labels) >= MIN_THREADED_ROWS * len(sizes)
-        threads.spread(profile, len(found.columns), 1, n_threads if is_long else 1)
+        threads.spread(profile, len(columns), 1, n_threads if is_long else 1)
         return cls(centers, shares)
 
     def as_array(self, columns: Sequence[Column], names: Sequence[Hashable]) -> HostArray:
         """Return one column for each name; objects unless all in use are plain numbers."""
         is_plain = all(column.kind == "numeric" for column in columns)
         array = np.full((len(self.centers), len(names)), np.nan if is_plain else None)
-        places = {name: place for place, name in enumerate(names)}
+        positions = {name: position for position, name in enumerate(names)}
         for column, centers in zip(columns, self.centers.T, strict=True):
-            array[:, places[column.name]] = list(map(column.decode, centers.tolist()))
+            array[:, positions[column.name]] = list(map(column.decode, centers.tolist()))
         return array
 
     def as_columns(self, columns: Sequence[Column], sizes: HostArray) -> dict[str, list[Any]]:
-        """Return the columns of a report. The user's names are kept, and ours give way."""
+        """Return the columns of a report. Where names clash, the added columns get a `_`."""
         report: dict[str, list[Any]] = {}
         reserved = {str(column.name) for column in columns}
 
-        def add_ours(name: str, values: list[Any]) -> None:
+        def add(name: str, values: list[Any]) -> None:
             while name in reserved or name in report:
                 name += "_"
             report[name] = values
 
-        add_ours("cluster", list(range(len(sizes))))
-        add_ours("cluster_size", sizes.tolist())
+        add("cluster", list(range(len(sizes))))
+        add("cluster_size", sizes.tolist())
         for column, centers, shares in zip(columns, self.centers.T, self.shares.T, strict=True):
             report[str(column.name)] = _of_one_type(list(map(column.decode, centers.tolist())))
             if isinstance(column, NominalColumn):
-                add_ours(f"{column.name}_share", shares.tolist())
+                add(f"{column.name}_share", shares.tolist())
         return report
 
 
 def _of_one_type(values: list[Any]) -> list[Any]:
-    """Polars and Arrow refuse a mixture."""
+    """Convert to a common type, since Polars and Arrow refuse a column of mixed types."""
     types = set(map(type, values)) - {type(None)}
     if len(types) <= 1:
         return values

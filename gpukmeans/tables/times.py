@@ -22,7 +22,7 @@ def array_seconds(times: HostArray) -> HostArray:
     return np.where(np.isnat(times), np.nan, seconds)
 
 
-def measure(value: Any) -> tuple[float, str, str | None] | None:
+def to_seconds(value: Any) -> tuple[float, str, str | None] | None:
     """Return the seconds, kind and zone of a time, also in ISO 8601; None for anything else."""
     if isinstance(value, str):
         value = _parse(value)
@@ -40,7 +40,7 @@ def measure(value: Any) -> tuple[float, str, str | None] | None:
         kind = "datetime" if isinstance(value, np.datetime64) else "duration"
         return float(array_seconds(np.array([value]))[0]), kind, None
     else:
-        return measure(value.start_time) if hasattr(value, "start_time") else None  # a Period
+        return to_seconds(value.start_time) if hasattr(value, "start_time") else None  # a Period
     nanoseconds = span.microseconds * 1000 + getattr(span, "nanoseconds", 0)
     return span.days * DAY + span.seconds + nanoseconds / 1e9, kind, zone
 
@@ -59,15 +59,15 @@ def from_seconds(seconds: float, kind: str, zone: str | None) -> date | time | t
     return None
 
 
-def meaning(kind: str, zone: str | None) -> str:
-    """Values can be compared if this is the same for them."""
+def kind_name(kind: str, zone: str | None) -> str:
+    """Describe a kind of value. Values are comparable if their descriptions are equal."""
     if kind in ("date", "datetime"):
         return f"dates {'without' if zone is None else 'with'} a time zone"
     return {"numeric": "numbers", "duration": "durations", "time": "times of day"}[kind]
 
 
 def _parse(text: str) -> date | time | None:
-    # Python also reads bare digits as a time, which would swallow codes.
+    # `fromisoformat` also accepts bare digits, which would turn numeric codes into times.
     try:
         if text[4:5] == "-":
             return (date if len(text) <= len("1970-01-01") else datetime).fromisoformat(text)

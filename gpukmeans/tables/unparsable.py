@@ -1,4 +1,4 @@
-"""Columns that are nearly numbers or times, and the cells that keep them from it."""
+"""Unparsable values in columns that otherwise hold numbers or times."""
 
 import re
 from itertools import filterfalse, islice
@@ -8,7 +8,7 @@ import numpy as np
 from gpukmeans.tables import cells
 from gpukmeans.tables.cells import Coded
 
-MAX_GAP_WORDS, MIN_NUMBERS_BESIDE_THEM = 3, 10
+MAX_MISSING_WORDS, MIN_DISTINCT_NUMBERS = 3, 10
 SAMPLED_VALUES = 1000
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # Such as "$1,200", "12 kg", "3/4/2024" and "13 Jan 24", whose values depend on a locale or a unit.
@@ -19,12 +19,12 @@ FORMATTED = re.compile(
 )
 
 
-def gap_words(coded: Coded) -> tuple[str, ...]:
-    """Return the few words, such as "refused", that stand among many numbers; if that is all."""
-    values = cells.without_gaps(coded).values
-    words = list(islice(filterfalse(cells.kind_of, values), MAX_GAP_WORDS + 1))
-    are_few = len(words) <= min(MAX_GAP_WORDS, len(values) - MIN_NUMBERS_BESIDE_THEM)
-    # One with a digit, such as "<5" or "1,200", is a value rather than the lack of one.
+def missing_words(coded: Coded) -> tuple[str, ...]:
+    """Return the unparsable values if they are just a few words, such as "refused"."""
+    values = cells.without_placeholders(coded).values
+    words = list(islice(filterfalse(cells.kind_of, values), MAX_MISSING_WORDS + 1))
+    are_few = len(words) <= min(MAX_MISSING_WORDS, len(values) - MIN_DISTINCT_NUMBERS)
+    # Text with a digit, such as "<5" or "1,200", is a real value and must not count as missing.
     if are_few and all(isinstance(word, str) and not re.search(r"\d", word) for word in words):
         return tuple(sorted(words))
     return ()
@@ -32,16 +32,16 @@ def gap_words(coded: Coded) -> tuple[str, ...]:
 
 def looks_numeric(coded: Coded) -> bool:
     """Tell whether a person would take most of the distinct values for numbers or times."""
-    values = cells.without_gaps(coded).values
+    values = cells.without_placeholders(coded).values
     sample = values[:: len(values) // SAMPLED_VALUES + 1]
     n_alike = sum(bool(cells.kind_of(value) or FORMATTED.fullmatch(str(value))) for value in sample)
     return 2 * n_alike > len(sample)
 
 
-def first_stray(coded: Coded, gaps: tuple[str, ...] = ()) -> str:
-    """Quote the first cell that keeps a column from being read as numbers, or as times."""
-    coded = cells.without_gaps(coded, gaps)
+def first_unparsable(coded: Coded, words: tuple[str, ...] = ()) -> tuple[int, str]:
+    """Return the row and quoted value of the first unparsable cell. `words` count as missing."""
+    coded = cells.without_placeholders(coded, words)
     kinds = list(map(cells.kind_of, coded.values))
     usual = max(sorted(set(filter(None, kinds))), key=kinds.count, default="")
-    row = int(coded.spread((kind != usual for kind in kinds), False, np.bool_).argmax())
-    return f"{coded.values[coded.codes[row]]!r:.80} at row {row}"
+    row = int(coded.per_row((kind != usual for kind in kinds), False, np.bool_).argmax())
+    return row, f"{coded.values[coded.codes[row]]!r:.80}"

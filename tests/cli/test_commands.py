@@ -1,5 +1,6 @@
 """The commands `fit` and `predict`: their results, what they save, and how they fail."""
 
+import ast
 import csv
 import json
 import re
@@ -15,52 +16,9 @@ from python_calamine import CalamineWorkbook
 from sklearn.datasets import load_wine
 
 import gpukmeans
-from gpukmeans import KMeans, MixedKMeans
-from gpukmeans.backends import selection
-from gpukmeans.backends.array.backend import ArrayBackend
-from gpukmeans.cli.main import CLI_MODULES, main
-from gpukmeans.functions.saving import save
-from tests.support.checks import blobs, run_python
-
-
-class Shell:
-    """Runs commands in this process, in an empty folder."""
-
-    def __init__(self, capsys):
-        self.capsys = capsys
-
-    def run(self, command):
-        try:
-            status = main(command.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *self.capsys.readouterr()
-
-    def text(self, command):
-        status, printed, errors = self.run(command)
-        assert status == 0, errors
-        return printed
-
-    def json(self, command):
-        return json.loads(self.text(f"{command} --json"))
-
-    def error(self, command):
-        status, printed, errors = self.run(command)
-        assert status and not printed and 1 <= len(errors.splitlines()) <= 2, errors
-        return errors
-
-
-def plain_backend(device, *job, select=selection.select_backend):
-    """The bits are the same, and no kernels are compiled."""
-    return ArrayBackend() if device in ("auto", "cpu") else select(device, *job)
-
-
-@pytest.fixture
-def shell(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setattr(selection, "select_backend", plain_backend)
-    return Shell(capsys)
+from gpukmeans import KMeans, MixedKMeans, save
+from gpukmeans.cli.main import CLI_MODULES
+from tests.support.checks import ROOT, blobs, run_python
 
 
 @pytest.fixture
@@ -176,11 +134,13 @@ def test_max_memory_reaches_the_fit(shell):
 
 def test_progress_is_one_passing_line_in_a_terminal(shell, wine, monkeypatch):
     assert shell.run("fit wine.data -k 3")[2] == ""
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     _, printed, progress = shell.run("fit wine.data -k 3 --json")
     assert json.loads(printed)["k"] == 3
-    assert "Reading" in progress and "rows moved" in progress and "\n" not in progress
-    assert progress.split("\r")[-2].isspace()
+    assert "Reading" in progress and "rows moved" in progress
+    # Rich's only line break comes at the end. It then shows the cursor, goes up and erases.
+    assert progress.split("\n")[1:] == ["\x1b[?25h\r\x1b[1A\x1b[2K"]
 
 
 def test_cosine_on_a_table_of_numbers(shell):
@@ -243,7 +203,7 @@ def test_wide_results_are_folded_and_never_cut(shell, wine):
         ("penguins.csv -k 2 --columns tag", "list it in --numeric or --categorical"),
         ("penguins.csv -k 2 --numeric island", "holds 'Torgersen' at row 2"),
         ("penguins.csv -k 2 --metric cosine", "column 'species' is nominal"),
-        ("penguins.csv -k 2 --metric cosine --columns 3,4", "has a gap at row 5"),
+        ("penguins.csv -k 2 --metric cosine --columns 3,4", "has a missing value at row 5"),
         ("penguins.csv -k 2 -p 3", "-p needs --metric minkowski"),
         ("penguins.csv -k 2 --max-memory 1GB", "Tables are held in memory"),
         ("penguins.csv -k 2 --device tpu", "got 'tpu'"),
@@ -265,7 +225,7 @@ def test_one_failed_output_keeps_all_old_ones(shell, wine, monkeypatch):
     def fill_the_disk(model, path, labels):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("gpukmeans.functions.saving.save", fill_the_disk)
+    monkeypatch.setattr("gpukmeans.save", fill_the_disk)
     Path("out.csv").write_text("old")
     assert "No space left" in shell.error("fit wine.data -k 3 --labels out.csv --model model")
     assert sorted(map(str, Path().iterdir())) == ["out.csv", "wine.data"]
@@ -280,6 +240,36 @@ def test_predict_takes_models_saved_from_python(shell, wine):
     assert "is also an input" in shell.error("predict model wine.data --labels model")
 
 
+def test_messages_use_the_options_and_the_file_s_row_numbers(shell):
+    Path("t.csv").write_text("Title\n\nx,y\n" + "1.5,1\n2.5,2\n" * 6 + "3 at row 0.,3\n")
+    error = shell.error("fit t.csv -k 2")
+    assert "holds '3 at row 0.' at row 16" in error and "in --categorical or --ignore" in error
+    Path("t.csv").write_text("max_memory of X ,y\n1.5,1\ninf,2\n")
+    assert "'max_memory of X' holds infinity (inf) at row 3" in shell.error("fit t.csv -k 1")
+    np.save("X.npy", np.zeros((4, 2)))
+    assert "The file may have too few" in shell.json("fit X.npy -k 2")["notes"][0]
+
+
+# Types, errors and helpers for reading and writing files, none of which fits or predicts.
+SHARED = ("numerics.types", "runtime.errors", "persistence.atomic", "tables.cells")
+PUBLIC_RESULTS = {"KSelection", "TypedTable", "render_report"}
+
+
+def test_the_commands_use_the_public_api():
+    """`check` tests the backends themselves, and `startup` only opens and loads them early."""
+    allowed = {*gpukmeans.__all__, *PUBLIC_RESULTS, "cells", "unparsable"}
+    for path in (ROOT / "gpukmeans" / "cli").rglob("*.py"):
+        if path.stem in ("check", "startup"):
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute):
+                assert not re.match("_(?!_|exit)", node.attr), (path, node.attr)
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("gpukmeans"):
+                module = node.module.removeprefix("gpukmeans.")
+                if not module.startswith(("cli", *SHARED)):
+                    assert {each.name for each in node.names} <= allowed, (path, module)
+
+
 def test_check_needs_no_extra():
     blocked = f"import sys; sys.modules.update(dict.fromkeys({sorted(CLI_MODULES)}))"
     imports = "import gpukmeans.cli.main, gpukmeans.cli.check, gpukmeans.cli.demo; print('fine')"
@@ -291,14 +281,15 @@ def test_reading_and_preparing_do_not_wait_for_scikit_learn():
     assert not {"sklearn", "scipy", "numba"} & set(run_python("-c", script).split())
 
 
-def test_help_imports_nothing_heavy_and_a_missing_extra_gets_a_hint(shell, monkeypatch):
+def test_help_imports_nothing_heavy_and_a_missing_extra_gets_a_hint():
     script = (
         "import sys, gpukmeans.cli.main as m; m.build_parser().format_help(); print(*sys.modules)"
     )
     assert not {"numpy", "sklearn", "pyarrow", "rich"} & set(run_python("-c", script).split())
 
-    for name in ("commands", "printing"):
-        monkeypatch.delitem(sys.modules, f"gpukmeans.cli.{name}")
-        monkeypatch.delattr(gpukmeans.cli, name)
-    monkeypatch.setitem(sys.modules, "rich.cells", None)
-    assert 'pip install ".[cli]"' in shell.error("fit any.csv -k 2")
+    script = (
+        "import sys; from gpukmeans.cli.main import main; sys.modules['rich'] = None;"
+        "sys.stderr = sys.stdout; print(main('fit any.csv -k 2'.split()))"
+    )
+    hint, status = run_python("-c", script).splitlines()
+    assert 'pip install ".[cli]"' in hint and status == "1"

@@ -12,9 +12,7 @@ import pytest
 import xlsxwriter
 
 from gpukmeans.cli.files import limits
-from tests.cli.test_commands import shell  # noqa: F401
 
-# ruff: noqa: F811
 CLEAN = """\
 weight,price,color
 1.5,1200.25,red
@@ -52,7 +50,7 @@ FORMS = {
     "empty rows": CLEAN.replace("red\n", "red\n\n,,\n  \n") + "\n\n",
     "empty last column": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + "Total,5322,\n",
-    "gaps": CLEAN.replace("\n,", "\n?,").replace(",\n", ",NA\n"),
+    "missing values": CLEAN.replace("\n,", "\n?,").replace(",\n", ",NA\n"),
     "Chinese header": "重量,价格,颜色\n" + BODY,
     "repeated names": "a,a,\n" + BODY,
 }
@@ -127,7 +125,7 @@ def test_headers_of_tables_without_numbers(shell):
         assert (found["header"], found["sizes"]) == (has_header, [2, 2])
 
 
-DOUBTS = {
+PROBLEMS = {
     "is empty": (" \n", None),
     "no rows below its header": (HEADER, None),
     "Row 10 has 2 cells, but most have 3: '1,2'": (CLEAN + "1,2\n", None),
@@ -146,15 +144,15 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("cause", DOUBTS)
-def test_doubts_are_named_and_an_option_settles_them(shell, clean, cause):
-    text, remedy = DOUBTS[cause]
+@pytest.mark.parametrize("cause", PROBLEMS)
+def test_problems_are_named_and_an_option_settles_them(shell, clean, cause):
+    text, remedy = PROBLEMS[cause]
     Path("saved.csv").write_text(text)
     assert cause in shell.error("fit saved.csv -k 2")
     assert remedy is None or outcome(shell, "saved.csv", remedy) == clean
 
 
-def test_a_word_among_numbers_is_a_gap_with_a_note(shell):
+def test_a_word_among_numbers_is_missing_with_a_note(shell):
     Path("ages.csv").write_text("age\n" + "".join(f"{n}.5\n" for n in range(12)) + "refused\n")
     found = shell.json("fit ages.csv -k 2")
     assert (found["columns"], found["gaps"]) == ({"age": "numeric"}, {"age": 1})
@@ -183,10 +181,10 @@ def test_damaged_files(shell, ending):
 def test_arrays_that_are_no_matrix_of_numbers(shell):
     np.save("objects.npy", np.array([{}], object), allow_pickle=True)
     np.save("cube.npy", np.zeros((2, 2, 2)))
-    np.save("gap.npy", np.array([1, 2, np.nan]))
+    np.save("missing.npy", np.array([1, 2, np.nan]))
     assert "not a .npy file of numbers" in shell.error("fit objects.npy -k 1")
     assert "shape (2, 2, 2)" in shell.error("fit cube.npy -k 1")
-    assert "NaN at row 2, column 0" in shell.error("fit gap.npy -k 1")
+    assert "NaN at row 2, column 0" in shell.error("fit missing.npy -k 1")
 
 
 def test_an_opendocument_sheet(shell):

@@ -73,8 +73,8 @@ def test_smoothing_draws_toward_the_prior_which_unseen_values_get():
 
 
 def test_missing_values_are_one_category():
-    gaps = [None, np.nan, pd.NA, pd.NaT, "", " ? ", "NA", "n/a", "Null", "NaN"]
-    X = pd.DataFrame({"x": ["a", "b", *gaps]}, dtype=object)
+    missing = [None, np.nan, pd.NA, pd.NaT, "", " ? ", "NA", "n/a", "Null", "NaN"]
+    X = pd.DataFrame({"x": ["a", "b", *missing]}, dtype=object)
     encoder = VDMEncoder(smoothing=0).fit(X, [0, 0] + [0, 1] * 5)
     assert encoder.categories_ == {"x": ["a", "b", None]}
     assert_array_equal(encoder.transform(X)[2:], np.full((10, 2), 0.5))

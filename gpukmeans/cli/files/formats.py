@@ -9,20 +9,31 @@ import pyarrow as pa
 
 from gpukmeans.cli.files import limits
 from gpukmeans.cli.files.layout import find_table, unique_names
-from gpukmeans.cli.files.source import Reading, Source
+from gpukmeans.cli.files.source import ReadOptions, Source
 from gpukmeans.cli.files.text import read_text
 from gpukmeans.cli.files.workbook import read_workbook
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-UNREAD = (".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".pkl")
+UNSUPPORTED = (
+    ".json",
+    ".jsonl",
+    ".npz",
+    ".zip",
+    ".bz2",
+    ".xz",
+    ".zst",
+    ".feather",
+    ".arrow",
+    ".pkl",
+)
 
 
 def read_cells(options: Namespace) -> Source:
-    """Do the long part of the reading. `table_in` does the rest, which a model may help with."""
-    reading = _reading(options)
+    """Do the slow part of the reading. `extract_table` does the rest, and may need a model."""
+    reading = _read_options(options)
     path, suffix = options.file, options.file.suffix.lower()
-    if suffix in UNREAD:
+    if suffix in UNSUPPORTED:
         raise ValueError(f"{suffix} files are not read. Give CSV, TSV, Excel, Parquet or .npy.")
     if reading.sheet is not None and suffix not in WORKBOOKS:
         raise ValueError(f"--sheet is for workbooks, and {path} is none.")
@@ -36,14 +47,14 @@ def read_cells(options: Namespace) -> Source:
     return source
 
 
-def table_in(cells: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
+def extract_table(cells: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
     """A first row that holds some of `known_names` is a header."""
     is_grid = cells.row_numbers is not None
-    return find_table(cells, _reading(options), known_names) if is_grid else cells
+    return find_table(cells, _read_options(options), known_names) if is_grid else cells
 
 
-def _reading(options: Namespace) -> Reading:
-    return Reading(
+def _read_options(options: Namespace) -> ReadOptions:
+    return ReadOptions(
         options.header, options.skip_rows, options.delimiter, options.encoding, options.sheet
     )
 

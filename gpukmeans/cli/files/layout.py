@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpukmeans.cli.files.numerals import is_gap, is_numeral, numeric_samples
-from gpukmeans.cli.files.source import Reading, Source, positions
+from gpukmeans.cli.files.numerals import is_missing, is_numeral, numeric_samples
+from gpukmeans.cli.files.source import ReadOptions, Source, positions
 from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.cells import MISSING_TEXT
@@ -20,8 +20,8 @@ TOTAL = re.compile(r"((grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
 YEARS = range(1900, 2101)
 
 
-def find_table(grid: Source, reading: Reading, known_names: Sequence[str]) -> Source:
-    """Whatever is not a row of the table is named in `skipped`."""
+def find_table(grid: Source, reading: ReadOptions, known_names: Sequence[str]) -> Source:
+    """Remove the rows that are not data, and list them in `skipped`."""
     is_empty = _rows_like(grid.rows, [""] * len(grid.names))
     if is_empty.all():
         raise ValueError("The file has no rows.")
@@ -44,8 +44,8 @@ def find_table(grid: Source, reading: Reading, known_names: Sequence[str]) -> So
     return replace(body, rows=pa.table(body.rows.columns, unique_names(first)), has_header=True)
 
 
-def is_remark(cells: Sequence[str], width: int) -> bool:
-    """Tell a title, which is a few words from the left edge on, from a header or a row of data."""
+def looks_like_title(cells: Sequence[str], width: int) -> bool:
+    """A title is a few words that start at the left edge, unlike a header or a row of data."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     is_short = 2 * len(filled) <= width and (width > 2 or bool(cells[0].strip()))
     return is_short and not any(map(is_numeral, filled[:1] if filled[0][-1] == ":" else filled))
@@ -69,7 +69,7 @@ def _without_titles(grid: Source) -> Source:
     head = [_row(grid, index) for index in range(min(len(grid.rows), MAX_TITLE_ROWS))]
     width = max(sum(map(bool, cells)) for cells in head)
     for cells in head[:-1]:
-        if not is_remark(cells, width):
+        if not looks_like_title(cells, width):
             break
         grid = _keep(grid, slice(1, None), f"{quoted(cells)} above the table")
     return grid
@@ -77,32 +77,36 @@ def _without_titles(grid: Source) -> Source:
 
 def _without_totals(grid: Source) -> Source:
     last = _row(grid, len(grid.rows) - 1)
-    place, label = next((place, cell) for place, cell in enumerate(last) if cell)
-    if len(grid.rows) > 2 and TOTAL.fullmatch(label) and _count(grid, place, label) == 1:
+    position, label = next((position, cell) for position, cell in enumerate(last) if cell)
+    if len(grid.rows) > 2 and TOTAL.fullmatch(label) and _count(grid, position, label) == 1:
         return _keep(grid, slice(-1), f"the totals {quoted(last)}")
     return grid
 
 
 def _starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[str]) -> bool:
-    """Names are words above numbers, or else words that their columns do not repeat."""
+    """A header is words above numbers, or else words that their columns do not repeat."""
     first = _row(grid, 0)
     words = {cell.casefold() for cell in first if not cell.isdecimal()}
     if words.intersection(map(str.casefold, known_names)):
         return True
-    above_numbers = [first[place] for place in numeric if not is_gap(first[place])]
+    above_numbers = [first[position] for position in numeric if not is_missing(first[position])]
     if known_names and not above_numbers:  # a few new rows need not repeat anything
         return False
     if len(grid.rows) == 1:
         return not any(map(is_numeral, first))
     if not above_numbers:
-        repeats = [_count(grid, place, cell) > 1 for place, cell in enumerate(first) if cell]
+        repeats = [_count(grid, position, cell) > 1 for position, cell in enumerate(first) if cell]
         return 2 * sum(repeats) < len(repeats)
     numerals = list(filter(is_numeral, above_numbers))
-    has_words, may_be_names = len(numerals) < len(above_numbers), _count_columns(numerals)
+    has_words, may_be_names = len(numerals) < len(above_numbers), _look_like_names(numerals)
     if has_words and (may_be_names or 2 * len(numerals) < len(above_numbers)):
         return True
     second = _row(grid, 1)
-    if may_be_names and len(numerals) > 2 and all("." in second[place] for place in numeric[1:]):
+    if (
+        may_be_names
+        and len(numerals) > 2
+        and all("." in second[position] for position in numeric[1:])
+    ):
         return True
     if has_words or may_be_names:
         raise ValueError(
@@ -111,7 +115,7 @@ def _starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[
     return False
 
 
-def _count_columns(numerals: list[str]) -> bool:
+def _look_like_names(numerals: list[str]) -> bool:
     """Whether they run 0, 1, 2 as pandas names columns, or are rising years."""
     if len(numerals) < 2 or not all(each.isdecimal() and len(each) < 9 for each in numerals):
         return False
@@ -123,12 +127,12 @@ def _count_columns(numerals: list[str]) -> bool:
 def _refuse_more_headers(body: Source, header: list[str], numeric: list[int]) -> None:
     assert body.row_numbers is not None
     first = _row(body, 0)
-    above_numbers = [first[place] for place in numeric if first[place]]
+    above_numbers = [first[position] for position in numeric if first[position]]
     n_words = sum(cell.lower() not in MISSING_TEXT for cell in above_numbers)
     if 2 * n_words >= len(numeric) > 1 and not any(map(is_numeral, above_numbers)):
         raise ValueError(
             f"Row {body.row_numbers[0]}, {quoted(first)}, looks like units or a second header. "
-            "Remove it, or pass over leading rows with --skip-rows."
+            "Remove it, or skip leading rows with --skip-rows."
         )
     is_header = _rows_like(body.rows, header)
     if is_header.any() and not any(map(is_numeral, header)):
@@ -147,8 +151,8 @@ def _keep(grid: Source, rows: HostArray | slice, *skipped: str) -> Source:
     return replace(grid, rows=cells, row_numbers=numbers, skipped=[*grid.skipped, *skipped])
 
 
-def _count(grid: Source, place: int, cell: str) -> int:
-    return int(_rows_like(grid.rows.select([place]), [cell]).sum())
+def _count(grid: Source, position: int, cell: str) -> int:
+    return int(_rows_like(grid.rows.select([position]), [cell]).sum())
 
 
 def _rows_like(table: pa.Table, cells: Sequence[str]) -> HostArray:

@@ -6,13 +6,13 @@ FREE_BYTES = 1 << 28
 MAX_EXPANSION = 200  # real tables shrink to a third, and the sparsest to a hundredth
 
 
-def most_unpacked(path: Path) -> int:
+def max_unpacked(path: Path) -> int:
     return FREE_BYTES + MAX_EXPANSION * path.stat().st_size
 
 
 def check_unpacked(path: Path, size: int, unit: str = "bytes") -> None:
-    if size > most_unpacked(path):
+    if size > max_unpacked(path):
         raise ValueError(
-            f"{path} unpacks to over {most_unpacked(path):,} {unit}, the limit for a file of its "
+            f"{path} unpacks to over {max_unpacked(path):,} {unit}, the limit for a file of its "
             "size. If it is real data, give it as plain CSV."
         )

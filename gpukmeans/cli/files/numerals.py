@@ -12,17 +12,17 @@ from gpukmeans.tables import cells, unparsable
 from gpukmeans.tables.cells import Coded
 
 SAMPLED_ROWS = 1000
-LARGEST_EXACT = 2**53
+MAX_EXACT_INTEGER = 2**53
 SPACES = " '\u00a0\u202f"
 THOUSANDS = {".": f"[,{SPACES}]", ",": f"[.{SPACES}]"}  # by decimal mark
 SPELLINGS = {
-    mark: rf"^[-+]?([1-9]\d{{0,2}}({gap}\d{{3}})+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
-    for mark, gap in THOUSANDS.items()
+    mark: rf"^[-+]?([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
+    for mark, thousands in THOUSANDS.items()
 }
 
 
-def is_gap(cell: str) -> bool:
-    return cell.lower() in cells.MISSING_TEXT or cell in cells.GAP_TEXT
+def is_missing(cell: str) -> bool:
+    return cell.lower() in cells.MISSING_TEXT or cell in cells.PLACEHOLDERS
 
 
 def is_numeral(cell: str) -> bool:
@@ -46,7 +46,7 @@ def numeric_samples(table: pa.Table) -> dict[str, list[str]]:
 def with_numbers(
     table: pa.Table, as_text: Collection[str], decimal: str | None, delimiter: str | None
 ) -> pa.Table:
-    """Respell numbers plainly. What is still text is for `MixedKMeans` to judge."""
+    """Parse the numeric columns. Those that remain text are left to type inference."""
     samples = numeric_samples(table.drop_columns(list(as_text)))
     mark = decimal or _decimal_mark(samples, delimiter)
     columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -54,7 +54,7 @@ def with_numbers(
         column = columns[name]
         numbers = None if mark == "," else _as_floats(column)
         if numbers is None:
-            column = _respelled(pc.utf8_trim_whitespace(column), mark)
+            column = _without_locale(pc.utf8_trim_whitespace(column), mark)
             is_missing = pc.is_in(pc.utf8_lower(column), pa.array(sorted(cells.MISSING_TEXT)))
             numbers = _as_floats(pc.if_else(is_missing, None, column))
         columns[name] = column if numbers is None else numbers
@@ -62,27 +62,27 @@ def with_numbers(
 
 
 def _decimal_mark(samples: dict[str, list[str]], delimiter: str | None) -> str | None:
-    """A cell such as 1,5 settles it for the file, and one such as 1,234 does not."""
+    """A cell such as 1,5 decides the mark for the whole file; 1,234 is ambiguous."""
     matchers = {mark: re.compile(spelling).match for mark, spelling in SPELLINGS.items()}
-    proofs: dict[str, str] = {}
-    doubts = []
+    evidence: dict[str, str] = {}
+    ambiguous = []
     for name, sample in samples.items():
         for cell in sample:
             marks = [mark for mark, matches in matchers.items() if matches(cell)]
             if len(marks) == 1:
-                proofs.setdefault(marks[0], f"{cell!r} in column {name!r}")
+                evidence.setdefault(marks[0], f"{cell!r} in column {name!r}")
             elif marks and ("," in cell or ("." in cell and delimiter == ";")):
-                doubts.append(f"{cell!r} in column {name!r}")
-    if len(proofs) > 1:
-        problem = f"{proofs['.']} has a decimal point, but {proofs[',']} a decimal comma."
-    elif doubts and not proofs:
-        problem = f"{doubts[0]} could have a decimal mark or a thousands mark."
+                ambiguous.append(f"{cell!r} in column {name!r}")
+    if len(evidence) > 1:
+        problem = f"{evidence['.']} has a decimal point, but {evidence[',']} a decimal comma."
+    elif ambiguous and not evidence:
+        problem = f"{ambiguous[0]} could have a decimal mark or a thousands mark."
     else:
-        return next(iter(proofs), None)
+        return next(iter(evidence), None)
     raise ValueError(f"{problem} Give --decimal . or --decimal , to say which is meant.")
 
 
-def _respelled(column: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+def _without_locale(column: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
     column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
     if mark is None:
         return column
@@ -94,6 +94,6 @@ def _as_floats(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Arrow parses far faster than Python. Long codes stay text, as floats would merge them."""
     with suppress(pa.ArrowInvalid):
         numbers = column.cast(pa.float64())
-        if all(abs(end or 0) < LARGEST_EXACT for end in pc.min_max(numbers).as_py().values()):
+        if all(abs(end or 0) < MAX_EXACT_INTEGER for end in pc.min_max(numbers).as_py().values()):
             return numbers
     return None

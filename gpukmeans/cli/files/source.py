@@ -1,4 +1,4 @@
-"""How to read a file, and what came of it."""
+"""The options for reading a file, the rows that were read, and finding columns by name."""
 
 import re
 import unicodedata
@@ -15,8 +15,8 @@ from gpukmeans.numerics.types import HostArray
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the user said about the file. None leaves it to the file itself."""
+class ReadOptions:
+    """What the user said about the file. None means that it is detected."""
 
     header: bool | None
     skip_rows: int
@@ -58,8 +58,8 @@ class Source:
             for entry in [text] if text in names else text.split(","):
                 span = re.fullmatch(r"(\d+)\.\.(\d+)", entry.strip())
                 ends = span.groups() if span and entry not in names else [entry]
-                places = [names.index(find(end, names, option)) for end in ends]
-                found.update(names[min(places) : max(places) + 1])
+                indices = [names.index(find(end, names, option)) for end in ends]
+                found.update(names[min(indices) : max(indices) + 1])
         return [name for name in names if name in found]
 
 
@@ -68,7 +68,7 @@ def positions(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
-def find(entry: str, names: Sequence[str], asker: str, noun: str = "column") -> str:
+def find(entry: str, names: Sequence[str], named_by: str, noun: str = "column") -> str:
     """Match a name, then a name in another letter case, then a position from 0."""
     if entry in names:
         return entry
@@ -81,4 +81,4 @@ def find(entry: str, names: Sequence[str], asker: str, noun: str = "column") -> 
     close = [] if wanted.isdecimal() else get_close_matches(entry, names, n=1)
     listed = ", ".join(names[:12]) + f", ... {names[-1]}" * (len(names) > 12)
     hint = f"Did you mean {close[0]!r}?" if close else f"Its {len(names)} {noun}s are {listed}."
-    raise ValueError(f"{asker} names the {noun} {entry!r}, which the file lacks. {hint}")
+    raise ValueError(f"{named_by} names the {noun} {entry!r}, which the file lacks. {hint}")

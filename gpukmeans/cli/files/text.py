@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.layout import is_remark, quoted
-from gpukmeans.cli.files.source import Reading, Source, positions
+from gpukmeans.cli.files.layout import looks_like_title, quoted
+from gpukmeans.cli.files.source import ReadOptions, Source, positions
 from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
 
@@ -31,7 +31,7 @@ BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
 DECODED_CHARACTERS = 1 << 20  # at a time, so that the file is in memory once
 
 
-def read_text(path: Path, reading: Reading) -> Source:
+def read_text(path: Path, reading: ReadOptions) -> Source:
     text = _as_utf8(path, reading)
     if not re.search(rb"\S", text):
         raise ValueError(f"{path} is empty{' below --skip-rows' * bool(reading.skip_rows)}.")
@@ -42,7 +42,7 @@ def read_text(path: Path, reading: Reading) -> Source:
     csv.field_size_limit(BLOCK_BYTES)
     try:
         head = _head(text)
-        width, n_above, skipped = _remarks_above(head, delimiter, reading.skip_rows)
+        width, n_above, skipped = _titles_above(head, delimiter, reading.skip_rows)
         del text[: len("".join(head[:n_above]).encode())]
         cells, row_numbers, n_blank = _parse(text, delimiter, width, reading.skip_rows + n_above)
         if b'"' in text and len(cells) + n_blank < text.count(b"\n") + (not text.endswith(b"\n")):
@@ -54,13 +54,13 @@ def read_text(path: Path, reading: Reading) -> Source:
     return Source(cells, form if width > 1 else "text", False, delimiter, row_numbers, skipped)
 
 
-def _as_utf8(path: Path, reading: Reading) -> bytearray:
+def _as_utf8(path: Path, reading: ReadOptions) -> bytearray:
     """Return the text below `skip_rows`, with plain line ends and composed accents."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     text, encoding = bytearray(), reading.encoding
     try:
         with opener(path, "rt", encoding=encoding) as file:
-            # To a line's end, since an accent must not be parted from its letter.
+            # Read to a line's end, so that a combining accent stays with its letter.
             while part := file.read(DECODED_CHARACTERS) + file.readline(BLOCK_BYTES):
                 text += unicodedata.normalize("NFC", part).encode()
                 if opener is gzip.open:
@@ -74,8 +74,8 @@ def _as_utf8(path: Path, reading: Reading) -> bytearray:
         raise ValueError(f"--encoding {encoding!r} is no known encoding of text.") from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged or not gzip: {error}") from error
-    if (place := text.find(b"\0")) >= 0:
-        line = text.count(b"\n", 0, place) + 1
+    if (position := text.find(b"\0")) >= 0:
+        line = text.count(b"\n", 0, position) + 1
         raise ValueError(f"Line {line} of {path} holds a NUL, so it is not {encoding} text.")
     n_skipped = sum(len(line[0]) for line in islice(LINE.finditer(text), reading.skip_rows))
     del text[: n_skipped or len(BOM_UTF8) * text.startswith(BOM_UTF8)]
@@ -94,8 +94,8 @@ def _delimiter(head: list[str]) -> str:
     return dialect.delimiter or ","
 
 
-def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int, int, list[str]]:
-    """Return the table's width, the number of lines above it, and what these say."""
+def _titles_above(head: list[str], delimiter: str, n_before: int) -> tuple[int, int, list[str]]:
+    """Return the table's width, the number of lines above it, and descriptions of these."""
     reader = csv.reader(head, delimiter=delimiter)
     records = [(reader.line_num, cells) for cells in reader]
     widths = Counter(len(cells) for _, cells in records if any(map(str.strip, cells)))
@@ -107,7 +107,7 @@ def _remarks_above(head: list[str], delimiter: str, n_before: int) -> tuple[int,
         if len(cells) == width:
             break
         if any(map(str.strip, cells)):
-            is_title = is_remark(cells, width) and not may_be_one_column
+            is_title = looks_like_title(cells, width) and not may_be_one_column
             if not (is_title or cells[0].startswith("#")):
                 raise _ragged(n_before + line_number, delimiter.join(cells), len(cells), width)
             skipped.append(f"{quoted(cells)} above the table")
@@ -154,7 +154,7 @@ def _parse(
 
 
 def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
-    """A cell spans lines. If a stray quote made it so, Arrow has let it swallow rows."""
+    """Refuse an unmatched quote, after which Arrow reads several rows as one cell."""
     reader, n_good = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 0
     try:
         for _ in reader:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.source import Reading, Source, find, positions
+from gpukmeans.cli.files.source import ReadOptions, Source, find, positions
 
 
-def read_workbook(path: Path, reading: Reading) -> Source:
+def read_workbook(path: Path, reading: ReadOptions) -> Source:
     has_merges = path.suffix.lower() != ".ods"  # Calamine cannot read those of OpenDocument
     try:
         with path.open("rb") as file:
@@ -40,7 +40,7 @@ def read_workbook(path: Path, reading: Reading) -> Source:
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None, has_merges: bool) -> CalamineSheet:
-    """By default the first that has more than one column, and so is more than a cover page."""
+    """By default take the first sheet with more than one column, which skips a cover page."""
     load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
     if wanted is not None:
         return load(find(wanted, book.sheet_names, "--sheet", "sheet"))
@@ -50,7 +50,7 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None, has_merges: bool) 
 
 
 def _rows(sheet: CalamineSheet, has_merges: bool) -> list[list[Any]]:
-    """A cell that is merged downwards holds for each of its rows."""
+    """Copy a vertically merged cell into each of its rows."""
     rows: list[list[Any]] = sheet.to_python()
     top, left = sheet.start or (0, 0)
     merges = sheet.merged_cell_ranges if has_merges else None
@@ -67,4 +67,4 @@ def _as_text(value: object) -> str:
     if not isinstance(value, float):
         return unicodedata.normalize("NFC", str(value))
     text = repr(value).removesuffix(".0")
-    return text + "0" * (text[-4:-3] == ".")  # 1.234 could pass for a thousand and more
+    return text + "0" * (text[-4:-3] == ".")  # in 1.234 the point could be a thousands mark

@@ -1,18 +1,14 @@
-"""Sums over a table's rows that come out the same on every machine and in any row order."""
+"""Means and contingency tables that are the same on every machine and in any row order."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from gpukmeans.numerics import limbs
-from gpukmeans.numerics.chunks import row_chunks
+from gpukmeans.numerics.limbs import exact_sum
 from gpukmeans.numerics.types import HostArray
-
-MIN_TO_SLICE = 512  # values; `fsum` alone is faster on fewer, and gives the same
-SLICED_VALUES = 1 << 17  # at a time, so that they stay in the cache
 
 
 def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
@@ -23,33 +19,25 @@ def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
     return math.ldexp(exact_sum(values * weights) / exact_sum(weights), exponent)
 
 
-def exact_sum(values: HostArray) -> float:
-    """Return the sum, rounded once. Magnitudes must be below 1e300."""
-    if len(values) < MIN_TO_SLICE:
-        return math.fsum(values.tolist())
-    chunks = row_chunks(len(values), 1, SLICED_VALUES)
-    return math.fsum(total for chunk in chunks for total in _slice_sums(values[chunk]))
-
-
 def normalized(values: HostArray) -> tuple[HostArray, int]:
-    """Divide by the power of two, also returned, after which no sum or square can overflow."""
-    exponent = math.frexp(_largest(values))[1]
+    """Scale by a power of two so that no sum or square overflows. Return its exponent too."""
+    exponent = math.frexp(max(float(values.max()), -float(values.min())))[1]
     return np.ldexp(values, np.int32(-exponent)), exponent
 
 
 def present(values: HostArray, weights: HostArray | None) -> tuple[HostArray, HostArray | None]:
-    """Drop the rows that are missing or weigh nothing."""
-    counts = ~np.isnan(values) if weights is None else ~np.isnan(values) & (weights > 0)
-    if counts.all():
+    """Drop the rows that are missing or have zero weight."""
+    is_kept = ~np.isnan(values) if weights is None else ~np.isnan(values) & (weights > 0)
+    if is_kept.all():
         return values, weights
-    return values[counts], None if weights is None else weights[counts]
+    return values[is_kept], None if weights is None else weights[is_kept]
 
 
 @dataclass(frozen=True)
 class Crosstab:
-    """The weight of each pair of indices that occurs, such as a category and a cluster.
+    """A sparse contingency table: the total weight of each pair, such as (category, cluster).
 
-    Only such pairs are held, in sorted order, so there are never more of them than rows.
+    Only pairs that occur are stored, in sorted order, so there are never more of them than rows.
     """
 
     first: HostArray
@@ -59,13 +47,13 @@ class Crosstab:
     @classmethod
     def of(cls, first: HostArray, second: HostArray, weights: HostArray | None) -> Self:
         width = int(second.max()) + 1
-        cells = np.multiply(first, width, dtype=np.int64)
-        cells += second
-        if (last := cells.max()) < len(cells):  # then counting needs no sort
+        keys = np.multiply(first, width, dtype=np.int64)
+        keys += second
+        if (last := keys.max()) < len(keys):  # then counting needs no sort
             pairs = np.arange(last + 1)
         else:
-            pairs, cells = np.unique(cells, return_inverse=True)
-        totals = _totals(cells, len(pairs), weights)
+            pairs, keys = np.unique(keys, return_inverse=True)
+        totals = _totals(keys, len(pairs), weights)
         return cls(*np.divmod(pairs[totals > 0], width), totals[totals > 0])
 
     def transposed(self) -> "Crosstab":
@@ -90,8 +78,8 @@ class Crosstab:
         totals = self.totals(count)
         return self.sums(vectors, count) / np.where(totals > 0, totals, 1.0)[:, None]
 
-    def commonest(self, count: int) -> tuple[HostArray, HostArray]:
-        """Return each first index's heaviest second, the lowest in a tie, and its share; or NaN."""
+    def most_frequent(self, count: int) -> tuple[HostArray, HostArray]:
+        """Return each first index's mode (the lowest in a tie) and its share, or else NaN."""
         order = np.lexsort((self.second, -self.weights, self.first))
         firsts, starts = np.unique(self.first[order], return_index=True)
         seconds, shares = np.full((2, count), np.nan)
@@ -104,29 +92,13 @@ class Crosstab:
         return np.bincount(self.first, terms, minlength=count)
 
 
-def _largest(values: HostArray) -> float:
-    return max(float(values.max()), -float(values.min()))
-
-
-def _slice_sums(values: HostArray) -> Iterator[float]:
-    """Cut off the values' leading bits, few enough that they add up exactly; and so on."""
-    rest, leading = values.astype(np.float64), np.empty(len(values))
-    while largest := _largest(rest):
-        # Adding it rounds each value to a grid on which no partial sum needs over 53 bits.
-        anchor = math.ldexp(2.0, math.frexp(largest)[1] + len(values).bit_length())
-        np.add(rest, anchor, out=leading)
-        leading -= anchor
-        rest -= leading
-        yield float(leading.sum())
-
-
-def _totals(cells: HostArray, n_cells: int, weights: HostArray | None) -> HostArray:
-    """Return the exact weight in each cell, rounded once."""
+def _totals(keys: HostArray, n_keys: int, weights: HostArray | None) -> HostArray:
+    """Return the exact weight of each key, rounded once."""
     if weights is None:
-        return np.bincount(cells, minlength=n_cells).astype(np.float64)
+        return np.bincount(keys, minlength=n_keys).astype(np.float64)
     span = limbs.limb_span(float(weights[weights > 0].min()), float(weights.max()))
-    sums = np.zeros((1, len(span), n_cells), np.int64)
+    sums = np.zeros((1, len(span), n_keys), np.int64)
     for limb, digits in limbs.split(np, weights, span):
-        np.add.at(sums[0, limb - span.start], cells, digits.astype(np.int64))
+        np.add.at(sums[0, limb - span.start], keys, digits.astype(np.int64))
     totals: HostArray = limbs.to_float(np, sums, span.start)[0]
     return totals

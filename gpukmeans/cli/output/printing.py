@@ -1,4 +1,4 @@
-"""The results on the screen."""
+"""Printing the results, as tables or as JSON."""
 
 import json
 import math
@@ -10,16 +10,16 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpukmeans.cli.messages import complain, counted, printable
+from gpukmeans.cli.messages import counted, print_message, printable
 
-MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, LONGEST_CELL = 60, 40, 20, 32
+MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, MAX_CELL_LENGTH = 60, 40, 20, 32
 SIGNIFICANT_DIGITS = 4
-GAP = 2  # between a table's columns
+PADDING = 2  # between a table's columns
 
 
 def show(results: dict[str, Any], as_json: bool) -> None:
     for note in results["notes"]:
-        complain(f"note: {note}")
+        print_message(f"note: {note}")
     if as_json:
         print(json.dumps(results, indent=2, allow_nan=False))
         return
@@ -42,9 +42,9 @@ def _print_reading(results: dict[str, Any]) -> None:
         print(f"  {title}{', standardized' * is_scaled}: {_listed(names)}")
     for title, names in _grouped(results.get("left_out", {})).items():
         print(f"  left out, {title}: {_listed(names)}")
-    if gaps := results.get("gaps"):
-        places = [f"{count:,} in column {name}" for name, count in gaps.items()]
-        print(f"  gaps, taken as the mean: {_listed(places)}")
+    if n_missing := results.get("gaps"):
+        counts = [f"{count:,} in column {name}" for name, count in n_missing.items()]
+        print(f"  missing values, taken as the mean: {_listed(counts)}")
 
 
 def _print_choice(results: dict[str, Any]) -> None:
@@ -91,24 +91,26 @@ def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
         print(f"Not counted: {counted(n_rows - truth['rows'], 'row')} without a class")
 
 
-def _print_table(rows: Sequence[Sequence[str]], most_rows: int | None = None) -> None:
+def _print_table(rows: Sequence[Sequence[str]], max_rows: int | None = None) -> None:
     """Continue below with the columns that do not fit, so that no number is ever cut."""
     shown = [
-        [printable(c, LONGEST_CELL) for c in row[: MAX_CLUSTERS + 1]] for row in rows[:most_rows]
+        [printable(c, MAX_CELL_LENGTH) for c in row[: MAX_CLUSTERS + 1]] for row in rows[:max_rows]
     ]
-    widths = [max(map(cell_len, column)) + GAP for column in zip(*shown, strict=True)]
-    blocks, room = [[0]], Console().width
-    for place, width in enumerate(widths[1:], 1):
-        if len(blocks[-1]) > 1 and sum(widths[each] for each in blocks[-1]) + width > room:
+    widths = [max(map(cell_len, column)) + PADDING for column in zip(*shown, strict=True)]
+    blocks, max_width = [[0]], Console().width
+    for position, width in enumerate(widths[1:], 1):
+        if len(blocks[-1]) > 1 and sum(widths[each] for each in blocks[-1]) + width > max_width:
             blocks.append([0])
-        blocks[-1].append(place)
+        blocks[-1].append(position)
     console = Console(width=sum(widths))
     for block in blocks:
         table = Table.grid(
-            Column(), *(Column(justify="right") for _ in block[1:]), padding=(0, GAP)
+            Column(), *(Column(justify="right") for _ in block[1:]), padding=(0, PADDING)
         )
         for index, row in enumerate(shown):
-            table.add_row(*(Text(row[place]) for place in block), style=None if index else "bold")
+            table.add_row(
+                *(Text(row[position]) for position in block), style=None if index else "bold"
+            )
         console.print(table, *[""] * (block is not blocks[-1]))
     if len(shown) < len(rows) or len(shown[0]) < len(rows[0]):
         print("... and more, which --json prints in full")
@@ -127,7 +129,7 @@ def _formatted(values: Iterable[Any]) -> list[str]:
 
 
 def _category(value: Any, share: float | None) -> str:
-    name = "missing" if value is None else printable(value, LONGEST_CELL - len(" (100%)"))
+    name = "missing" if value is None else printable(value, MAX_CELL_LENGTH - len(" (100%)"))
     return "-" if share is None else f"{name} ({share:.0%})"
 
 
@@ -140,4 +142,4 @@ def _grouped(reasons: dict[str, str]) -> dict[str, list[str]]:
 
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - MAX_NAMES:,} more" * (len(names) > MAX_NAMES)
-    return ", ".join(printable(name, 2 * LONGEST_CELL) for name in names[:MAX_NAMES]) + more
+    return ", ".join(printable(name, 2 * MAX_CELL_LENGTH) for name in names[:MAX_NAMES]) + more

@@ -1,4 +1,4 @@
-"""Checking where results may go, and writing them so that a failure loses nothing."""
+"""Checking the output paths, and writing to them so that a failure keeps the old files."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gpukmeans.cli.files.source import Source
-from gpukmeans.cli.labels import SHEET_SHAPE, WRITERS, Writer
+from gpukmeans.cli.output.labels import SHEET_SHAPE, WRITERS, Writer
 from gpukmeans.persistence.atomic import replacing
 
 
 def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None:
-    """`outputs` is by option."""
+    """`outputs` maps each option to its path."""
     taken = dict.fromkeys(inputs, "an input")
     for option, path in outputs.items():
         if path is None:
@@ -31,7 +31,7 @@ def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None
         raise ValueError(f"--labels {labels} must end in one of {endings}.")
 
 
-def check_room(labels: Path | None, source: Source) -> None:
+def check_sheet_size(labels: Path | None, source: Source) -> None:
     n_rows, n_columns = len(source.rows), 0 if source.is_matrix else len(source.names)
     is_full = n_rows >= SHEET_SHAPE[0] or n_columns >= SHEET_SHAPE[1]
     if labels and labels.suffix.lower() == ".xlsx" and is_full:

@@ -20,7 +20,7 @@ SHEET_SHAPE = 1 << 20, 1 << 14
 # A spreadsheet would run a cell that starts with one of these, unless it is a bare sign or number.
 FORMULA_STARTS = [start.encode() for start in "-+=@ \t\r\n"]
 HARMLESS = r"^\s*([^-+=@\s]|[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$)"
-# Such a number loses nothing in a sheet's cell; 007 and long codes would.
+# Numbers that a sheet stores without loss. It would change 007 and long codes.
 PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})$|^-?(0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,2})?$"
 
 Writer = Callable[[HostArray, Path], None]  # takes the labels
@@ -45,10 +45,10 @@ def _labelled(source: Source, labels: HostArray) -> pa.Table:
 
 def _text_writer(delimiter: str, source: Source, numbers: Collection[str]) -> Writer:
     columns = [
-        column if name in numbers or _is_number(column) else _inert(_as_text(column))
+        column if name in numbers or _is_number(column) else _escape_formulas(_as_text(column))
         for name, column in zip(source.names, _columns(source), strict=False)
     ]
-    names = _inert(pa.chunked_array([_names(source)])).to_pylist()
+    names = _escape_formulas(pa.chunked_array([_names(source)])).to_pylist()
     return lambda labels, path: _write_text(pa.table([*columns, labels], names), delimiter, path)
 
 
@@ -79,11 +79,11 @@ def _write_workbook(source: Source, labels: HostArray, path: Path) -> None:
     with path.open("wb") as file, xlsxwriter.Workbook(file, settings) as book:
         sheet = book.add_worksheet("clusters")
         for row, values in enumerate([table.column_names, *zip(*columns, strict=True)]):
-            for place, value in enumerate(values):
+            for position, value in enumerate(values):
                 if isinstance(value, float):
-                    sheet.write_number(row, place, value)
+                    sheet.write_number(row, position, value)
                 elif value:
-                    sheet.write_string(row, place, value)
+                    sheet.write_string(row, position, value)
 
 
 def _write_parquet(source: Source, labels: HostArray, path: Path) -> None:
@@ -110,13 +110,15 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([values], pa.string())
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _escape_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before formulas, which spreadsheets then show as text."""
-    if (pc.min(column).as_py() or "")[:1] > max(FORMULA_STARTS).decode():  # as in a column of words
+    if (pc.min(column).as_py() or "")[:1] > max(
+        FORMULA_STARTS
+    ).decode():  # no cell can be a formula
         return column
     starts = pc.binary_slice(column.cast(pa.binary()), 0, 1)
-    suspects = column.filter(pc.is_in(starts, pa.array(FORMULA_STARTS)))
-    formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, HARMLESS)))
+    candidates = column.filter(pc.is_in(starts, pa.array(FORMULA_STARTS)))
+    formulas = candidates.filter(pc.invert(pc.match_substring_regex(candidates, HARMLESS)))
     if not len(formulas):
         return column
     is_formula = pc.is_in(column, pc.unique(formulas))
@@ -132,7 +134,8 @@ def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
     ]
 
 
-# Each does at once what it can do without the labels. It is told which columns hold only numbers.
+# By extension. Each takes the names of the numeric columns, and does the work that needs no labels
+# at once, so that it can overlap the fit.
 WRITERS: dict[str, Callable[[Source, Collection[str]], Writer]] = {
     **dict.fromkeys(["", ".csv", ".txt"], partial(_text_writer, ",")),
     ".tsv": partial(_text_writer, "\t"),

@@ -1,7 +1,7 @@
-"""Reading the file on a second thread, while the first imports scikit-learn and Numba.
+"""Start-up: the file is read on a second thread while the first imports scikit-learn and Numba.
 
-The imports take as long as a million rows do, and Arrow and NumPy work without the GIL. Imports
-change the filters for warnings, so work in the background must not rely on those.
+The imports take as long as reading a million rows, and Arrow and NumPy release the GIL. Imports
+change the warning filters, so work in the background must not rely on those.
 """
 
 import sys
@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpukmeans.backends import selection
+
 SWITCH_SECONDS = 5e-5  # by default, each call to Arrow or NumPy would wait 5 ms for the GIL
 
 
 @contextmanager
-def one_thread() -> Iterator[Executor]:
+def background_thread() -> Iterator[Executor]:
     """Yield an executor that runs its tasks in order."""
     executor, usual = ThreadPoolExecutor(1), sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -29,14 +31,19 @@ def one_thread() -> Iterator[Executor]:
         executor.shutdown(wait=False, cancel_futures=True)
 
 
+def check_device(device: str) -> None:
+    """Refuse an unusable device before the file is read, rather than when the fit begins."""
+    selection.select_backend(device, None, selection.Job(np.zeros((1, 1)), 1))
+
+
 def import_estimators() -> None:
-    # Arrow imports pandas on first use. Beside SciPy on another thread, that could deadlock.
+    # Arrow imports pandas on first use. That could deadlock with SciPy's import here.
     pa.scalar(0)
-    import_module("gpukmeans.functions.saving")
+    import_module("gpukmeans.api")
 
 
 def load_kernels_during(work: Future[Any], device: str) -> None:
-    """A file that outlasts the imports is large enough to need them."""
+    """Load the kernels early if the file is still being read, since it is then a large one."""
     if device in ("auto", "cpu") and not work.done():
         from gpukmeans.backends.cpu.loading import kernel_backend
 

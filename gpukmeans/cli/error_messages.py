@@ -1,0 +1,47 @@
+"""The library's errors and warnings, with the command's options and the file's row numbers."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpukmeans.cli.files.source import Source
+from gpukmeans.runtime.errors import Message, UnparsableValueWarning
+
+TERMS = {
+    "data": "The file",
+    "of_data": "",
+    "matrix": "The matrix",
+    "categorical": "--categorical",
+    "numeric": "--numeric",
+}
+
+
+@contextmanager
+def in_file_terms(source: Source) -> Iterator[list[str]]:
+    """Yield a list that holds the warnings once the context has ended."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        # The library would go on and read a column of numbers as categories.
+        warnings.simplefilter("error", UnparsableValueWarning)
+        # Matrices have no names, but their columns were picked by those of the model.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        try:
+            yield notes
+        except (ValueError, TypeError, UserWarning) as error:
+            raise ValueError(_formatted(error, source)) from error
+    notes += dict.fromkeys(_formatted(each.message, source) for each in caught)
+
+
+def _formatted(problem: Exception | str, source: Source) -> str:
+    message = next(iter(getattr(problem, "args", ())), None)
+    if not isinstance(message, Message):
+        return str(problem)
+    fields = message.fields | TERMS
+    if "row" in fields and source.row_numbers is not None:
+        fields["row"] = source.row_numbers[fields["row"]]
+    if "parameter" in fields:
+        fields["parameter"] = "--" + fields["parameter"].replace("_", "-")
+    if isinstance(problem, UnparsableValueWarning):
+        fields["categorical"] += " or --ignore"
+    return str(Message(message.template, **fields))
