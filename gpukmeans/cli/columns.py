@@ -30,10 +30,6 @@ class ParsedTable:
     X: pa.Table  # the chosen columns, with plain numbers as floats
     typed: TypedTable
 
-    @property
-    def float_columns(self) -> list[str]:
-        return [each.name for each in self.X.schema if pa.types.is_floating(each.type)]
-
 
 def choose_columns(source: Source, options: Namespace) -> ColumnChoice:
     truth = None if options.truth is None else find(options.truth, source.names, "--truth")

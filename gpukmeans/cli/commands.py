@@ -16,10 +16,12 @@ import gpukmeans
 from gpukmeans.cli import startup
 from gpukmeans.cli.columns import ColumnChoice, choose_columns, parse_table
 from gpukmeans.cli.error_messages import in_file_terms
-from gpukmeans.cli.files.formats import extract_table, read_cells
+from gpukmeans.cli.files.formats import read_cells
+from gpukmeans.cli.files.layout import find_table
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.options import check_options
 from gpukmeans.cli.output import paths, printing
+from gpukmeans.cli.output.labels import labels_writer
 from gpukmeans.cli.output.status import status_line
 
 
@@ -40,8 +42,7 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
     parsing = thread.submit(lambda: parse_table(*reading.result(), options))
     startup.import_estimators()
     from gpukmeans.cli import fitting
-    from gpukmeans.cli.output import summary
-    from gpukmeans.cli.output.truth import Truth
+    from gpukmeans.cli.output import summary, truth
 
     if options.report:
         importlib.import_module("gpukmeans.plot")  # without its extra, fail before the fit
@@ -49,10 +50,10 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
     startup.load_kernels_during(parsing, options.device)
     source, choice = reading.result()
     with in_file_terms(source) as notes:
-        truth = None if choice.truth is None else Truth.read(source, choice.truth)
+        classes = None if choice.truth is None else truth.read_classes(source, choice.truth)
         table = parsing.result()
-        numbers = table.float_columns if table else ()
-        writer = thread.submit(paths.labels_writer, options.labels, source, numbers)
+        numbers = [each.name for each in table.X.schema if each.type == "double"] if table else []
+        writer = thread.submit(labels_writer, options.labels, source, numbers)
         fitted = fitting.fit(source, choice, table, options)
         labels = fitted.model.labels_
         announce("Writing")
@@ -61,14 +62,15 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
             (options.model, partial(gpukmeans.save, fitted.model, labels=False)),
             (options.report, partial(fitted.write_report, f"Clusters of {options.file.name}")),
         )
-    results = summary.of_file(options.file, source) | summary.of_fit(fitted, choice, table)
-    if truth is not None:
-        results["truth"] = truth.compare(labels, results["k"])
+    results = summary.of_file(options.file, source, fitted.model.cluster_sizes_)
+    results |= summary.of_fit(fitted, choice, table)
+    if classes is not None:
+        results["truth"] = truth.compare(classes, labels, results["k"])
     return results | {"notes": [*notes, *summary.notes_on_spellings(table)]}
 
 
 def _read(options: Namespace) -> tuple[Source, ColumnChoice]:
-    source = extract_table(read_cells(options), options)
+    source = find_table(read_cells(options), options)
     paths.check_sheet_size(options.labels, source)
     return source, choose_columns(source, options)
 
@@ -84,13 +86,13 @@ def _predict(
     from gpukmeans.cli.output import summary
 
     model = prediction.load_model(options.model, options.device)
-    source = extract_table(reading.result(), options, prediction.given_names(model))
+    source = find_table(reading.result(), options, prediction.given_names(model))
     paths.check_sheet_size(options.labels, source)
-    writer = thread.submit(paths.labels_writer, options.labels, source)
+    writer = thread.submit(labels_writer, options.labels, source)
     announce("Assigning")
     with in_file_terms(source) as notes:
         labels = prediction.assign(model, source, options.decimal)
     announce("Writing")
     paths.write_all((options.labels, partial(writer.result(), labels)))
     sizes = np.bincount(labels, minlength=len(model.cluster_centers_))
-    return summary.of_file(options.file, source) | summary.of_sizes(sizes) | {"notes": notes}
+    return summary.of_file(options.file, source, sizes) | {"notes": notes}

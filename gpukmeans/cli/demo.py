@@ -54,6 +54,5 @@ def cluster_pixels(photograph: HostArray) -> None:
 
     (ours, our_seconds), (_, their_seconds) = timed(KMeans), timed(cluster.KMeans)
     print(f"  gpukmeans     {our_seconds:6.2f} s on {ours.device_}")
-    print(
-        f"  scikit-learn  {their_seconds:6.2f} s, {their_seconds / our_seconds:.1f} times as long"
-    )
+    ratio = their_seconds / our_seconds
+    print(f"  scikit-learn  {their_seconds:6.2f} s, {ratio:.1f} times as long")

@@ -32,9 +32,8 @@ class Fitted:
     def write_report(self, title: str, path: Path) -> None:
         from gpukmeans.plot.report import render_report
 
-        page = render_report(
-            self.model, self.X, self.description, title=title, selection=self.selection
-        )
+        model, selection = self.model, self.selection
+        page = render_report(model, self.X, self.description, title=title, selection=selection)
         path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 

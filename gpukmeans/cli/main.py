@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from gpukmeans.cli.messages import print_message
+from gpukmeans.cli.messages import to_stderr
 from gpukmeans.cli.options import build_parser
 from gpukmeans.runtime.errors import DeviceError
 
@@ -33,15 +33,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ImportError as error:
         is_extra = (error.name or "").partition(".")[0] in CLI_MODULES
-        print_message(
-            'Reading files needs an extra: pip install ".[cli]"' if is_extra else str(error)
-        )
+        to_stderr('Reading files needs an extra: pip install ".[cli]"' if is_extra else str(error))
     except OSError as error:
-        print_message(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        to_stderr(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except (ValueError, DeviceError) as error:
-        print_message(str(error))
+        to_stderr(str(error))
     except MemoryError as error:
-        print_message(f"Out of memory. {error}")
+        to_stderr(f"Out of memory. {error}")
     return 1
 
 

@@ -17,7 +17,7 @@ def printable(value: object, max_length: int = MAX_MESSAGE_LENGTH) -> str:
     )
 
 
-def print_message(message: str) -> None:
+def to_stderr(message: str) -> None:
     print(f"gpukmeans: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
 
 

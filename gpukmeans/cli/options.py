@@ -20,7 +20,9 @@ def build_parser() -> Parser:
     parser = Parser(prog="gpukmeans", description="Fast, exact k-means.", epilog=EXAMPLE)
     commands = parser.add_subparsers(dest="command", required=True)
     _add_fit(commands.add_parser("fit", help="cluster the rows of a file", epilog=EXAMPLE))
-    _add_predict(commands.add_parser("predict", help="assign rows to a saved model's clusters"))
+    predict = commands.add_parser("predict", help="assign rows to a saved model's clusters")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="saved by `fit --model`")
+    _add_shared(predict)
     commands.add_parser("demo", help="cluster the Wine data and a photograph")
     check = commands.add_parser("check", help="list the devices, and compare their results")
     check.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
@@ -71,11 +73,6 @@ def _add_fit(parser: Parser) -> None:
     add = parser.add_argument_group("saving").add_argument
     add("--model", type=Path, metavar="OUT", help="save the model, for `gpukmeans predict`")
     add("--report", type=Path, metavar="OUT.html", help="write a page of plots and profiles")
-    _add_shared(parser)
-
-
-def _add_predict(parser: Parser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="saved by `fit --model`")
     _add_shared(parser)
 
 

@@ -17,14 +17,15 @@ from gpukmeans.functions.model_selection import KSelection, select_k
 from gpukmeans.inputs.validation import as_weights
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import InputError
-from gpukmeans.runtime.user_warnings import warn
 from gpukmeans.tables import encoding, statistics
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale
 from gpukmeans.tables.frames import Table, as_table, write_frame
-from gpukmeans.tables.inference import TypedTable, infer_columns
+from gpukmeans.tables.inference import TypedTable
 from gpukmeans.tables.profiles import Profiles
 from gpukmeans.tables.statistics import Crosstab
+
+Weights = HostArray | None
 
 SHARED_WITH_KMEANS = (
     "n_clusters",
@@ -143,7 +144,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         weights = as_weights(sample_weight, table.n_rows)
         class_column = classes if np.isscalar(classes) else None
         groups = None if classes is None else _groups(table, classes, class_column)
-        typed = self._infer_types(table, weights, class_column)
+        typed = self._read_usable(table, weights, class_column)
         encoders = self._one_hot_encoders(typed, weights)
         starts: dict[str, Any] = {"n_init": self.n_init}
         if typed.categories and groups is not None:
@@ -178,7 +179,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         Scores under VDM would not be comparable, since each k learns its own distance.
         """
         self._validate_params()
-        typed = self._infer_types(as_table(X), None)
+        typed = self._read_usable(as_table(X), None, None)
         parameters = self._kmeans(n_init=self.n_init).get_params()
         del parameters["n_clusters"]
         return select_k(self._matrix(typed, self._one_hot_encoders(typed, None)), ks, **parameters)
@@ -239,19 +240,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _n_threads(self) -> int:
         return thread_count(self.n_threads)
 
-    def _infer_types(
-        self, table: Table, weights: HostArray | None, class_column: Hashable = None
-    ) -> TypedTable:
-        typed = infer_columns(
-            table,
-            self.categorical,
-            self.numeric,
-            weights,
-            keep_all=False,
-            class_column=class_column,
-        )
-        for ambiguity in typed.ambiguities:
-            warn(ambiguity)
+    def _read_usable(self, table: Table, weights: Weights, skip: Hashable) -> TypedTable:
+        typed = self._infer_types(table, weights, keep_all=False, class_column=skip)
         if not typed.used:
             raise InputError(
                 f"$data has no usable column (n_samples={table.n_rows}). Left out: $left_out. "
@@ -260,7 +250,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             )
         return typed
 
-    def _one_hot_encoders(self, typed: TypedTable, weights: HostArray | None) -> list[Encoder]:
+    def _one_hot_encoders(self, typed: TypedTable, weights: Weights) -> list[Encoder]:
         return [
             encoding.one_hot_table(column, self.p)
             if isinstance(column, NominalColumn)
@@ -287,7 +277,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return model, self._encode(X, self._encoded_centers.dtype)
 
     def _learn_vdm(
-        self, typed: TypedTable, one_hot: list[Encoder], weights: HostArray | None
+        self, typed: TypedTable, one_hot: list[Encoder], weights: Weights
     ) -> tuple[list[Encoder], HostArray]:
         """Take a one-hot fit's clusters as VDM's groups. Return the encoders and first centers."""
         # The restarts happen here, since inertias under different VDM tables are not comparable.
@@ -298,17 +288,13 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         centers = [
             first.cluster_centers_[:, span]
             if isinstance(encoder, Scale)
-            else pairs[index].transposed().means(encoder, self.n_clusters)
+            else pairs[index].means_by_second(encoder, self.n_clusters)
             for index, (encoder, span) in enumerate(zip(vdm, encoding.spans(one_hot), strict=True))
         ]
         return vdm, np.hstack(centers)
 
     def _with_vdm(
-        self,
-        typed: TypedTable,
-        one_hot: list[Encoder],
-        groups: HostArray,
-        weights: HostArray | None,
+        self, typed: TypedTable, one_hot: list[Encoder], groups: HostArray, weights: Weights
     ) -> tuple[list[Encoder], dict[int, Crosstab]]:
         """Replace the one-hot tables by VDM tables, and return the counts behind these too."""
         encoders, pairs = one_hot.copy(), {}
@@ -322,7 +308,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
                 )
         return encoders, pairs
 
-    def _center_of(self, values: HostArray, weights: HostArray | None) -> float:
+    def _center_of(self, values: HostArray, weights: Weights) -> float:
         if self.p == 2:
             return statistics.weighted_mean(values, weights)
         small, exponent = statistics.normalized(values)

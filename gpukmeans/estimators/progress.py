@@ -76,13 +76,9 @@ class _SklearnCallbacks(Callback):
     """Reports each iteration to scikit-learn's callbacks, and forwards all events to `other`."""
 
     def __init__(
-        self,
-        other: Callback,
-        context: Any,
-        arguments: dict[str, Any],
-        fitted: Callable[[Array], Any],
+        self, other: Callback, context: Any, kwargs: dict[str, Any], fitted: Callable[[Array], Any]
     ) -> None:
-        self.other, self.context, self.arguments, self.fitted = other, context, arguments, fitted
+        self.other, self.context, self.kwargs, self.fitted = other, context, kwargs, fitted
         self.wants_inertia = other.wants_inertia
 
     def begin(self, stage: str) -> None:
@@ -90,13 +86,9 @@ class _SklearnCallbacks(Callback):
 
     def step(self, iteration: Iteration, centers: Array) -> bool:
         self.other.step(iteration, centers)
-        task = self.context.subcontext(task_name="iteration").call_on_fit_task_begin(
-            **self.arguments
-        )
+        task = self.context.subcontext(task_name="iteration").call_on_fit_task_begin(**self.kwargs)
         attributes = self.fitted(centers)
-        return bool(
-            task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=attributes)
-        )
+        return bool(task.call_on_fit_task_end(**self.kwargs, reconstruction_attributes=attributes))
 
     def end(self, run: Clustering) -> None:
         self.other.end(run)
@@ -113,12 +105,10 @@ def fit_callback(
         yield callback
         return
     metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-    arguments = {"estimator": estimator, "X": X, "y": None, "metadata": metadata}
-    context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(
-        **arguments
-    )
-    yield _SklearnCallbacks(callback, context, arguments, fitted)
-    context.call_on_fit_task_end(**arguments, reconstruction_attributes={})
+    kwargs = {"estimator": estimator, "X": X, "y": None, "metadata": metadata}
+    context = estimator._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**kwargs)
+    yield _SklearnCallbacks(callback, context, kwargs, fitted)
+    context.call_on_fit_task_end(**kwargs, reconstruction_attributes={})
 
 
 def _in_notebook() -> bool:

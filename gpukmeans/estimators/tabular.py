@@ -10,9 +10,11 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.user_warnings import warn
 from gpukmeans.tables.columns import Column, read_columns
 from gpukmeans.tables.encoding import Encoder, encode
 from gpukmeans.tables.frames import Table, as_table
+from gpukmeans.tables.inference import TypedTable, infer_columns
 
 TABLE_CONSTRAINTS: dict[str, list[Any]] = {
     "categorical": [StrOptions({"auto", "all"}), "array-like"],
@@ -31,6 +33,12 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "column_kinds_")
+
+    def _infer_types(self, table: Table, weights: HostArray | None, **options: Any) -> TypedTable:
+        typed = infer_columns(table, self.categorical, self.numeric, weights, **options)
+        for ambiguity in typed.ambiguities:
+            warn(ambiguity)
+        return typed
 
     def _remember(self, table: Table, columns: list[Column], encoders: list[Encoder]) -> None:
         self._names: list[Hashable] = list(table.columns)

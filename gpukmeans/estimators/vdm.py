@@ -68,9 +68,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         table = as_table(X)
         classes, groups = read_classes(y, "y", table.n_rows)
         weights = as_weights(sample_weight, table.n_rows)
-        typed = infer_columns(table, self.categorical, self.numeric, weights, keep_all=True)
-        for ambiguity in typed.ambiguities:
-            warn(ambiguity)
+        typed = self._infer_types(table, weights, keep_all=True)
         is_auto = isinstance(self.categorical, str) and self.categorical == "auto"
         if is_auto and not typed.categories:
             outcome = "nothing is encoded"

@@ -11,14 +11,7 @@ from matplotlib.axes import Axes
 from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
-from gpukmeans.plot.style import (
-    TEXT_COLOR,
-    column_texts,
-    integer_ticks,
-    label,
-    styled_axes,
-    verbatim,
-)
+from gpukmeans.plot.style import INK, column_texts, integer_ticks, label, styled_axes, verbatim
 from gpukmeans.tables import statistics
 from gpukmeans.tables.columns import NominalColumn, read_columns
 from gpukmeans.tables.frames import as_table
@@ -89,7 +82,7 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
             elif isinstance(center, float) and len(text) > room:
                 shorter = (f"{center:.{digits}g}" for digits in range(room, 0, -1))
                 text = next((each for each in shorter if len(each) <= room), text)
-            color = "white" if abs(line.deviations[cluster]) > DARK else TEXT_COLOR
+            color = "white" if abs(line.deviations[cluster]) > DARK else INK
             ax.text(cluster, row, label(text, room), color=color, **properties)
 
 

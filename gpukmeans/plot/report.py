@@ -24,6 +24,7 @@ from gpukmeans.plot.style import cell_text, colors_of, column_texts
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpukmeans", "savefig.dpi": 200}
+MISSING_FONT = "Glyph .* missing|Matplotlib currently does not support"
 
 
 class Plot(NamedTuple):
@@ -39,9 +40,7 @@ class Plot(NamedTuple):
     def as_data_url(self) -> str:
         svg = io.BytesIO()
         with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing|Matplotlib currently does not support"
-            )
+            warnings.filterwarnings("ignore", MISSING_FONT)
             figure = Figure(self.inches, layout="constrained")
             self.draw(ax=figure.add_subplot())
             figure.savefig(svg, format="svg", metadata={"Date": None})
@@ -107,7 +106,7 @@ def _plots(model: Any, X: Any, sample: Sample, selection: KSelection | None) -> 
     yield Plot(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "
-        "the mean of all rows and blue below; a red category is commoner here than elsewhere.",
+        "the mean of all rows and blue below; a red category is more frequent here.",
         partial(profiles, model, X),
         (2 * HALF_WIDTH, max(1 + LINE_HEIGHT * n_lines, 3)),
     )

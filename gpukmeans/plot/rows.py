@@ -12,8 +12,8 @@ from gpukmeans.functions.silhouette import silhouette_samples
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.plot.sample import Sample, column_names, take_sample
 from gpukmeans.plot.style import (
+    INK,
     MAX_NAMED_CLUSTERS,
-    TEXT_COLOR,
     colors_of,
     integer_ticks,
     label,
@@ -37,20 +37,12 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     (x, y), (center_x, center_y) = points.T, centers.T
     ax.scatter(x, y, s=area, c=colors_of(sample.labels), alpha=0.7, lw=0, rasterized=True)
     if len(centers) <= MAX_NAMED_CLUSTERS:
-        edge_colors = colors_of(range(len(centers))).tolist()
-        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=edge_colors, lw=2)
+        colors = colors_of(range(len(centers))).tolist()
+        ax.scatter(center_x, center_y, s=230, c="white", edgecolors=colors, lw=2)
         for cluster, (left, up) in enumerate(centers):
-            ax.text(
-                left,
-                up,
-                str(cluster),
-                ha="center",
-                va="center_baseline",
-                size=8.5,
-                color=TEXT_COLOR,
-            )
+            ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
     else:
-        ax.scatter(center_x, center_y, s=14, c=TEXT_COLOR, marker="x", lw=0.8, rasterized=True)
+        ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
     if np.array_equal(y, sample.labels):
         ax.yaxis.set_major_locator(integer_ticks())
     ax.set_xlabel(names[0], **verbatim())

@@ -39,9 +39,7 @@ class Sample:
         return len(self.points) < self.n_rows
 
     def titled(self, title: str) -> str:
-        return (
-            f"{title} ({len(self.points):,} of {self.n_rows:,} rows)" if self.is_partial else title
-        )
+        return title + f" ({len(self.points):,} of {self.n_rows:,} rows)" * self.is_partial
 
 
 def take_sample(model: Any, X: Any, sample_size: int | None = None) -> Sample:

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.interrupts import deferred_interrupts
 
-TEXT_COLOR = "#1f2933"
+INK = "#1f2933"
 MAX_NAMED_CLUSTERS = 30
 MAX_LABEL_LENGTH = 28
 DIGITS = 4
@@ -42,8 +42,8 @@ def styled_axes(ax: Axes | None, title: str) -> Axes:
 
 def mark(ax: Axes, x: float, text: str) -> None:
     """Draw a dashed line, with its name in the top tenth of the axes."""
-    ax.axvline(x, ymax=0.94, color=TEXT_COLOR, linestyle="--", lw=1)
-    ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=TEXT_COLOR)
+    ax.axvline(x, ymax=0.94, color=INK, linestyle="--", lw=1)
+    ax.text(x, 1, text, transform=ax.get_xaxis_transform(), ha="center", va="top", color=INK)
 
 
 def integer_ticks() -> MaxNLocator:

@@ -103,11 +103,9 @@ def without_missing(cells: Coded) -> Coded:
     return Coded(cells.codes, values, cells.declared).keep(is_present)
 
 
-def without_placeholders(cells: Coded, missing_words: tuple[str, ...] = ()) -> Coded:
-    """Mark placeholders and `missing_words` as missing, and drop values that no row holds."""
-    is_missing = np.fromiter(
-        map(PLACEHOLDERS.union(missing_words).__contains__, cells.values), np.bool_
-    )
+def without_placeholders(cells: Coded, words: tuple[str, ...] = ()) -> Coded:
+    """Mark placeholders and `words` as missing, and drop values that no row holds."""
+    is_missing = np.fromiter(map(PLACEHOLDERS.union(words).__contains__, cells.values), np.bool_)
     return cells.keep(~is_missing & (cells.counts() > 0))
 
 
@@ -115,12 +113,12 @@ def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def to_numbers(cells: Coded, missing_words: tuple[str, ...] = ()) -> Numbers | None:
+def to_numbers(cells: Coded, words: tuple[str, ...] = ()) -> Numbers | None:
     """Return None unless all values are numbers, or all are times of one kind."""
-    cells = without_placeholders(cells, missing_words)
+    cells = without_placeholders(cells, words)
     with suppress(ValueError):
         return Numbers(
-            cells.per_row(_floats(cells.values), np.nan, np.float64), missing_words=missing_words
+            cells.per_row(_floats(cells.values), np.nan, np.float64), missing_words=words
         )
     seconds, forms = [], set()
     for found in map(times.to_seconds, cells.values):
@@ -133,7 +131,7 @@ def to_numbers(cells: Coded, missing_words: tuple[str, ...] = ()) -> Numbers | N
     kinds, zones = zip(*forms, strict=True)
     kind = "datetime" if "datetime" in kinds else kinds[0]
     zone = zones[0] if len(set(zones)) == 1 else "UTC"
-    return Numbers(cells.per_row(seconds, np.nan, np.float64), kind, zone, missing_words)
+    return Numbers(cells.per_row(seconds, np.nan, np.float64), kind, zone, words)
 
 
 def kind_of(value: Any) -> str | None:

@@ -97,14 +97,12 @@ def read_columns(columns: Sequence[Column], table: Table) -> list[HostArray]:
     return [column.read(table) for column in columns]
 
 
-def require_numbers(
-    name: Hashable, found: Numbers | Coded, missing_words: tuple[str, ...] = ()
-) -> Numbers:
+def require_numbers(name: Hashable, found: Numbers | Coded, words: tuple[str, ...] = ()) -> Numbers:
     """Return finite numbers or times, or raise an error that names the cell."""
     if isinstance(found, Coded):
-        numbers = cells.to_numbers(found, missing_words)
+        numbers = cells.to_numbers(found, words)
         if numbers is None:
-            row, value = first_unparsable(found, missing_words)
+            row, value = first_unparsable(found, words)
             template = "Column $column is read as numbers or times, but holds $value at row $row."
             raise InputError(template, column=name, row=row, value=value)
         found = numbers

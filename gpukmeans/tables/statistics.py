@@ -56,9 +56,6 @@ class Crosstab:
         totals = _totals(keys, len(pairs), weights)
         return cls(*np.divmod(pairs[totals > 0], width), totals[totals > 0])
 
-    def transposed(self) -> "Crosstab":
-        return Crosstab(self.second, self.first, self.weights)
-
     def as_matrix(self, shape: tuple[int, int]) -> HostArray:
         matrix = np.zeros(shape)
         matrix[self.first, self.second] = self.weights
@@ -73,10 +70,11 @@ class Crosstab:
         sums = [self._add_up(self.weights * entries[self.second], count) for entries in vectors.T]
         return np.stack(sums, axis=1)
 
-    def means(self, vectors: HostArray, count: int) -> HostArray:
-        """Return `sums` over `totals`, or zeros for a first index that never occurs."""
-        totals = self.totals(count)
-        return self.sums(vectors, count) / np.where(totals > 0, totals, 1.0)[:, None]
+    def means_by_second(self, vectors: HostArray, count: int) -> HostArray:
+        """Return for each second index the mean vector of its first ones; zeros if it has none."""
+        flipped = Crosstab(self.second, self.first, self.weights)
+        totals = flipped.totals(count)
+        return flipped.sums(vectors, count) / np.where(totals > 0, totals, 1.0)[:, None]
 
     def most_frequent(self, count: int) -> tuple[HostArray, HostArray]:
         """Return each first index's mode (the lowest in a tie) and its share, or else NaN."""

@@ -1,62 +1,37 @@
 """Choosing the reader by the file's extension. Any that is not listed means text."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.layout import find_table, unique_names
-from gpukmeans.cli.files.source import ReadOptions, Source
+from gpukmeans.cli.files.layout import unique_names
+from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.files.text import read_text
 from gpukmeans.cli.files.workbook import read_workbook
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-UNSUPPORTED = (
-    ".json",
-    ".jsonl",
-    ".npz",
-    ".zip",
-    ".bz2",
-    ".xz",
-    ".zst",
-    ".feather",
-    ".arrow",
-    ".pkl",
-)
+REFUSED = (".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".pkl")
 
 
 def read_cells(options: Namespace) -> Source:
-    """Do the slow part of the reading. `extract_table` does the rest, and may need a model."""
-    reading = _read_options(options)
+    """Do the slow part of the reading. `find_table` does the rest, and may need a model."""
     path, suffix = options.file, options.file.suffix.lower()
-    if suffix in UNSUPPORTED:
+    if suffix in REFUSED:
         raise ValueError(f"{suffix} files are not read. Give CSV, TSV, Excel, Parquet or .npy.")
-    if reading.sheet is not None and suffix not in WORKBOOKS:
+    if options.sheet is not None and suffix not in WORKBOOKS:
         raise ValueError(f"--sheet is for workbooks, and {path} is none.")
     if suffix not in (".npy", *PARQUET):
-        return (read_workbook if suffix in WORKBOOKS else read_text)(path, reading)
-    if reading.skip_rows or reading.delimiter or reading.header is not None:
+        return (read_workbook if suffix in WORKBOOKS else read_text)(path, options)
+    if options.skip_rows or options.delimiter or options.header is not None:
         raise ValueError("--header, --skip-rows and --delimiter are for text and workbooks.")
     source = _read_matrix(path) if suffix == ".npy" else _read_parquet(path)
     if 0 in source.rows.shape:
         raise ValueError(f"{path} is empty.")
     return source
-
-
-def extract_table(cells: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
-    """A first row that holds some of `known_names` is a header."""
-    is_grid = cells.row_numbers is not None
-    return find_table(cells, _read_options(options), known_names) if is_grid else cells
-
-
-def _read_options(options: Namespace) -> ReadOptions:
-    return ReadOptions(
-        options.header, options.skip_rows, options.delimiter, options.encoding, options.sheet
-    )
 
 
 def _read_matrix(path: Path) -> Source:

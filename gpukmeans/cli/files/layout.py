@@ -1,6 +1,7 @@
 """Finding the table in a grid of text: titles above it, its header, empty rows and totals."""
 
 import re
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpukmeans.cli.files.numerals import is_missing, is_numeral, numeric_samples
-from gpukmeans.cli.files.source import ReadOptions, Source, positions
+from gpukmeans.cli.files.source import Source, positions
 from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.cells import MISSING_TEXT
@@ -20,19 +21,21 @@ TOTAL = re.compile(r"((grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
 YEARS = range(1900, 2101)
 
 
-def find_table(grid: Source, reading: ReadOptions, known_names: Sequence[str]) -> Source:
-    """Remove the rows that are not data, and list them in `skipped`."""
+def find_table(grid: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
+    """Move what is not data to `skipped`. A first row with some of `known_names` is a header."""
+    if grid.row_numbers is None:  # Parquet and .npy hold nothing else
+        return grid
     is_empty = _rows_like(grid.rows, [""] * len(grid.names))
     if is_empty.all():
         raise ValueError("The file has no rows.")
     if is_empty.any():
         grid = _keep(grid, ~is_empty, counted(int(is_empty.sum()), "empty row"))
-    if reading.header is not False and not reading.skip_rows:
+    if options.header is not False and not options.skip_rows:
         grid = _without_titles(grid)
     grid = _without_totals(grid)
 
     first, numeric = _row(grid, 0), list(map(int, numeric_samples(grid.rows[1:])))
-    has_header = reading.header
+    has_header = options.header
     if has_header is None:
         has_header = _starts_with_header(grid, numeric, known_names)
     if not has_header:
@@ -57,10 +60,10 @@ def quoted(cells: Sequence[str]) -> str:
 
 def unique_names(header: Sequence[str]) -> list[str]:
     names: dict[str, None] = {}
-    for position, name in enumerate(header):
-        name = name or f"Unnamed: {position}"
+    for index, name in enumerate(header):
+        name = name or f"Unnamed: {index}"
         while name in names:
-            name += f".{position}"
+            name += f".{index}"
         names[name] = None
     return list(names)
 
@@ -77,8 +80,8 @@ def _without_titles(grid: Source) -> Source:
 
 def _without_totals(grid: Source) -> Source:
     last = _row(grid, len(grid.rows) - 1)
-    position, label = next((position, cell) for position, cell in enumerate(last) if cell)
-    if len(grid.rows) > 2 and TOTAL.fullmatch(label) and _count(grid, position, label) == 1:
+    index, label = next((index, cell) for index, cell in enumerate(last) if cell)
+    if len(grid.rows) > 2 and TOTAL.fullmatch(label) and _count(grid, index, label) == 1:
         return _keep(grid, slice(-1), f"the totals {quoted(last)}")
     return grid
 
@@ -89,24 +92,20 @@ def _starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[
     words = {cell.casefold() for cell in first if not cell.isdecimal()}
     if words.intersection(map(str.casefold, known_names)):
         return True
-    above_numbers = [first[position] for position in numeric if not is_missing(first[position])]
+    above_numbers = [first[index] for index in numeric if not is_missing(first[index])]
     if known_names and not above_numbers:  # a few new rows need not repeat anything
         return False
     if len(grid.rows) == 1:
         return not any(map(is_numeral, first))
     if not above_numbers:
-        repeats = [_count(grid, position, cell) > 1 for position, cell in enumerate(first) if cell]
+        repeats = [_count(grid, index, cell) > 1 for index, cell in enumerate(first) if cell]
         return 2 * sum(repeats) < len(repeats)
     numerals = list(filter(is_numeral, above_numbers))
     has_words, may_be_names = len(numerals) < len(above_numbers), _look_like_names(numerals)
     if has_words and (may_be_names or 2 * len(numerals) < len(above_numbers)):
         return True
     second = _row(grid, 1)
-    if (
-        may_be_names
-        and len(numerals) > 2
-        and all("." in second[position] for position in numeric[1:])
-    ):
+    if may_be_names and len(numerals) > 2 and all("." in second[index] for index in numeric[1:]):
         return True
     if has_words or may_be_names:
         raise ValueError(
@@ -127,7 +126,7 @@ def _look_like_names(numerals: list[str]) -> bool:
 def _refuse_more_headers(body: Source, header: list[str], numeric: list[int]) -> None:
     assert body.row_numbers is not None
     first = _row(body, 0)
-    above_numbers = [first[position] for position in numeric if first[position]]
+    above_numbers = [first[index] for index in numeric if first[index]]
     n_words = sum(cell.lower() not in MISSING_TEXT for cell in above_numbers)
     if 2 * n_words >= len(numeric) > 1 and not any(map(is_numeral, above_numbers)):
         raise ValueError(
@@ -151,8 +150,8 @@ def _keep(grid: Source, rows: HostArray | slice, *skipped: str) -> Source:
     return replace(grid, rows=cells, row_numbers=numbers, skipped=[*grid.skipped, *skipped])
 
 
-def _count(grid: Source, position: int, cell: str) -> int:
-    return int(_rows_like(grid.rows.select([position]), [cell]).sum())
+def _count(grid: Source, index: int, cell: str) -> int:
+    return int(_rows_like(grid.rows.select([index]), [cell]).sum())
 
 
 def _rows_like(table: pa.Table, cells: Sequence[str]) -> HostArray:

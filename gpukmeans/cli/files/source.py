@@ -1,4 +1,4 @@
-"""The options for reading a file, the rows that were read, and finding columns by name."""
+"""The rows that were read from a file, and finding its columns by name or position."""
 
 import re
 import unicodedata
@@ -12,17 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans.numerics.types import HostArray
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What the user said about the file. None means that it is detected."""
-
-    header: bool | None
-    skip_rows: int
-    delimiter: str | None
-    encoding: str
-    sheet: str | None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import io
 import re
 import unicodedata
 import zlib
+from argparse import Namespace
 from codecs import BOM_UTF8
 from collections import Counter
 from itertools import islice
@@ -19,7 +20,7 @@ import pyarrow.csv
 
 from gpukmeans.cli.files import limits
 from gpukmeans.cli.files.layout import looks_like_title, quoted
-from gpukmeans.cli.files.source import ReadOptions, Source, positions
+from gpukmeans.cli.files.source import Source, positions
 from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
 
@@ -31,22 +32,22 @@ BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
 DECODED_CHARACTERS = 1 << 20  # at a time, so that the file is in memory once
 
 
-def read_text(path: Path, reading: ReadOptions) -> Source:
-    text = _as_utf8(path, reading)
+def read_text(path: Path, options: Namespace) -> Source:
+    text = _as_utf8(path, options)
     if not re.search(rb"\S", text):
-        raise ValueError(f"{path} is empty{' below --skip-rows' * bool(reading.skip_rows)}.")
-    delimiter = reading.delimiter or _delimiter(_head(text))
+        raise ValueError(f"{path} is empty{' below --skip-rows' * bool(options.skip_rows)}.")
+    delimiter = options.delimiter or _delimiter(_head(text))
     if delimiter == " ":  # columns may be padded to line up
         text = bytearray(re.sub(rb"(?m)^ +| +$| (?= )", b"", text))
 
     csv.field_size_limit(BLOCK_BYTES)
     try:
         head = _head(text)
-        width, n_above, skipped = _titles_above(head, delimiter, reading.skip_rows)
+        width, n_above, skipped = _titles_above(head, delimiter, options.skip_rows)
         del text[: len("".join(head[:n_above]).encode())]
-        cells, row_numbers, n_blank = _parse(text, delimiter, width, reading.skip_rows + n_above)
+        cells, row_numbers, n_blank = _parse(text, delimiter, width, options.skip_rows + n_above)
         if b'"' in text and len(cells) + n_blank < text.count(b"\n") + (not text.endswith(b"\n")):
-            _check_quotes(text.decode(), delimiter, reading.skip_rows + n_above)
+            _check_quotes(text.decode(), delimiter, options.skip_rows + n_above)
     except (csv.Error, pa.ArrowInvalid) as error:
         raise ValueError(f"{path} is not a table of delimited text: {error}") from error
     skipped += [counted(n_blank, "line") + " of spaces"] * bool(n_blank)
@@ -54,10 +55,10 @@ def read_text(path: Path, reading: ReadOptions) -> Source:
     return Source(cells, form if width > 1 else "text", False, delimiter, row_numbers, skipped)
 
 
-def _as_utf8(path: Path, reading: ReadOptions) -> bytearray:
+def _as_utf8(path: Path, options: Namespace) -> bytearray:
     """Return the text below `skip_rows`, with plain line ends and composed accents."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    text, encoding = bytearray(), reading.encoding
+    text, encoding = bytearray(), options.encoding
     try:
         with opener(path, "rt", encoding=encoding) as file:
             # Read to a line's end, so that a combining accent stays with its letter.
@@ -77,7 +78,7 @@ def _as_utf8(path: Path, reading: ReadOptions) -> bytearray:
     if (position := text.find(b"\0")) >= 0:
         line = text.count(b"\n", 0, position) + 1
         raise ValueError(f"Line {line} of {path} holds a NUL, so it is not {encoding} text.")
-    n_skipped = sum(len(line[0]) for line in islice(LINE.finditer(text), reading.skip_rows))
+    n_skipped = sum(len(line[0]) for line in islice(LINE.finditer(text), options.skip_rows))
     del text[: n_skipped or len(BOM_UTF8) * text.startswith(BOM_UTF8)]
     return text
 

@@ -2,6 +2,7 @@
 
 import unicodedata
 import zipfile
+from argparse import Namespace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,10 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.source import ReadOptions, Source, find, positions
+from gpukmeans.cli.files.source import Source, find, positions
 
 
-def read_workbook(path: Path, reading: ReadOptions) -> Source:
+def read_workbook(path: Path, options: Namespace) -> Source:
     has_merges = path.suffix.lower() != ".ods"  # Calamine cannot read those of OpenDocument
     try:
         with path.open("rb") as file:
@@ -24,16 +25,16 @@ def read_workbook(path: Path, reading: ReadOptions) -> Source:
                 limits.check_unpacked(path, sum(part.file_size for part in parts))
             file.seek(0)
             book = CalamineWorkbook.from_filelike(file)
-        sheet = _choose_sheet(book, reading.sheet, has_merges)
+        sheet = _choose_sheet(book, options.sheet, has_merges)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from error
 
     n_above = sheet.start[0] if sheet.start else 0
-    rows = _rows(sheet, has_merges)[max(reading.skip_rows - n_above, 0) :]
+    rows = _rows(sheet, has_merges)[max(options.skip_rows - n_above, 0) :]
     if not rows:
         raise ValueError(f"Sheet {sheet.name!r} of {path} is empty.")
     columns = [list(map(_as_text, column)) for column in zip(*rows, strict=True)]
-    row_numbers = max(n_above, reading.skip_rows) + 1 + np.arange(len(rows))
+    row_numbers = max(n_above, options.skip_rows) + 1 + np.arange(len(rows))
     cells = pa.table(columns, positions(len(columns)))
     others = [f"sheet {name!r}" for name in book.sheet_names if name != sheet.name]
     return Source(cells, f"sheet {sheet.name!r}", False, None, row_numbers, others)

@@ -16,6 +16,7 @@ import pyarrow.csv
 from gpukmeans.cli.files.source import Source
 from gpukmeans.numerics.types import HostArray
 
+EXTENSIONS = (".csv", ".txt", ".tsv", ".xlsx", ".parquet", ".npy")  # none means CSV
 SHEET_SHAPE = 1 << 20, 1 << 14
 # A spreadsheet would run a cell that starts with one of these, unless it is a bare sign or number.
 FORMULA_STARTS = [start.encode() for start in "-+=@ \t\r\n"]
@@ -24,6 +25,15 @@ HARMLESS = r"^\s*([^-+=@\s]|[-+]*[\d.,\s]*([eE][-+]?\d+)?%?$)"
 PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})$|^-?(0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,2})?$"
 
 Writer = Callable[[HostArray, Path], None]  # takes the labels
+
+
+def labels_writer(path: Path | None, source: Source, numbers: Collection[str] = ()) -> Writer:
+    """Do the work that needs no labels now, beside the fit. `numbers` names numeric columns."""
+    suffix = path.suffix.lower() if path else ".npy"
+    binary = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".npy": _write_array}
+    if suffix in binary:
+        return partial(binary[suffix], source)
+    return _text_writer("\t" if suffix == ".tsv" else ",", source, numbers)
 
 
 def _names(source: Source) -> list[str]:
@@ -93,7 +103,7 @@ def _write_parquet(source: Source, labels: HostArray, path: Path) -> None:
         write_table(_labelled(source, labels), file)
 
 
-def _write_array(labels: HostArray, path: Path) -> None:
+def _write_array(source: Source, labels: HostArray, path: Path) -> None:
     with path.open("wb") as file:
         np.save(file, labels)
 
@@ -112,9 +122,7 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _escape_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before formulas, which spreadsheets then show as text."""
-    if (pc.min(column).as_py() or "")[:1] > max(
-        FORMULA_STARTS
-    ).decode():  # no cell can be a formula
+    if (pc.min(column).as_py() or "")[:1] > max(FORMULA_STARTS).decode():  # none is a formula
         return column
     starts = pc.binary_slice(column.cast(pa.binary()), 0, 1)
     candidates = column.filter(pc.is_in(starts, pa.array(FORMULA_STARTS)))
@@ -132,14 +140,3 @@ def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
         float(cell) if wanted and math.isfinite(float(cell)) else cell
         for cell, wanted in zip(text.to_pylist(), is_number, strict=True)
     ]
-
-
-# By extension. Each takes the names of the numeric columns, and does the work that needs no labels
-# at once, so that it can overlap the fit.
-WRITERS: dict[str, Callable[[Source, Collection[str]], Writer]] = {
-    **dict.fromkeys(["", ".csv", ".txt"], partial(_text_writer, ",")),
-    ".tsv": partial(_text_writer, "\t"),
-    ".xlsx": lambda source, numbers: partial(_write_workbook, source),
-    ".parquet": lambda source, numbers: partial(_write_parquet, source),
-    ".npy": lambda source, numbers: _write_array,
-}

@@ -1,12 +1,12 @@
 """Checking the output paths, and writing to them so that a failure keeps the old files."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from gpukmeans.cli.files.source import Source
-from gpukmeans.cli.output.labels import SHEET_SHAPE, WRITERS, Writer
+from gpukmeans.cli.output.labels import EXTENSIONS, SHEET_SHAPE
 from gpukmeans.persistence.atomic import replacing
 
 
@@ -26,9 +26,8 @@ def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None
             raise ValueError(f"{option} {path} is in a folder that does not exist.")
         if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise ValueError(f"{option} {path} cannot be written: permission denied.")
-    if (labels := outputs["--labels"]) and labels.suffix.lower() not in WRITERS:
-        endings = ", ".join(filter(None, WRITERS))
-        raise ValueError(f"--labels {labels} must end in one of {endings}.")
+    if (labels := outputs["--labels"]) and labels.suffix.lower() not in ("", *EXTENSIONS):
+        raise ValueError(f"--labels {labels} must end in one of {', '.join(EXTENSIONS)}.")
 
 
 def check_sheet_size(labels: Path | None, source: Source) -> None:
@@ -36,10 +35,6 @@ def check_sheet_size(labels: Path | None, source: Source) -> None:
     is_full = n_rows >= SHEET_SHAPE[0] or n_columns >= SHEET_SHAPE[1]
     if labels and labels.suffix.lower() == ".xlsx" and is_full:
         raise ValueError(f"The table is too large for a sheet of {labels}. Use .csv or .parquet.")
-
-
-def labels_writer(path: Path | None, source: Source, numbers: Collection[str] = ()) -> Writer:
-    return WRITERS[path.suffix.lower()](source, numbers) if path else lambda labels, path: None
 
 
 def write_all(*outputs: tuple[Path | None, Callable[[Path], None]]) -> None:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpukmeans.cli.messages import counted, print_message, printable
+from gpukmeans.cli.messages import counted, printable, to_stderr
 
 MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, MAX_CELL_LENGTH = 60, 40, 20, 32
 SIGNIFICANT_DIGITS = 4
@@ -19,7 +19,7 @@ PADDING = 2  # between a table's columns
 
 def show(results: dict[str, Any], as_json: bool) -> None:
     for note in results["notes"]:
-        print_message(f"note: {note}")
+        to_stderr(f"note: {note}")
     if as_json:
         print(json.dumps(results, indent=2, allow_nan=False))
         return
@@ -61,10 +61,8 @@ def _print_clusters(results: dict[str, Any]) -> None:
     print(f"\n{counted(results['k'], 'cluster')}", end="")
     if "inertia" in results:
         ending = "" if results["converged"] else " without converging"
-        iterations = counted(results["iterations"], "iteration")
-        print(
-            f", inertia {results['inertia']:.8g}, {iterations} on {results['device']}", end=ending
-        )
+        iterations = f"{counted(results['iterations'], 'iteration')} on {results['device']}"
+        print(f", inertia {results['inertia']:.8g}, {iterations}", end=ending)
     print("\n")
     sizes = results["sizes"]
     rows = [
@@ -98,19 +96,17 @@ def _print_table(rows: Sequence[Sequence[str]], max_rows: int | None = None) -> 
     ]
     widths = [max(map(cell_len, column)) + PADDING for column in zip(*shown, strict=True)]
     blocks, max_width = [[0]], Console().width
-    for position, width in enumerate(widths[1:], 1):
+    for col, width in enumerate(widths[1:], 1):
         if len(blocks[-1]) > 1 and sum(widths[each] for each in blocks[-1]) + width > max_width:
             blocks.append([0])
-        blocks[-1].append(position)
+        blocks[-1].append(col)
     console = Console(width=sum(widths))
     for block in blocks:
         table = Table.grid(
             Column(), *(Column(justify="right") for _ in block[1:]), padding=(0, PADDING)
         )
         for index, row in enumerate(shown):
-            table.add_row(
-                *(Text(row[position]) for position in block), style=None if index else "bold"
-            )
+            table.add_row(*(Text(row[col]) for col in block), style=None if index else "bold")
         console.print(table, *[""] * (block is not blocks[-1]))
     if len(shown) < len(rows) or len(shown[0]) < len(rows[0]):
         print("... and more, which --json prints in full")

@@ -16,23 +16,21 @@ from gpukmeans.cli.fitting import Fitted
 from gpukmeans.numerics.types import HostArray
 
 
-def of_file(path: Path, source: Source) -> dict[str, Any]:
+def of_file(path: Path, source: Source, sizes: HostArray) -> dict[str, Any]:
     return {
         "file": str(path),
         "format": source.form,
         "header": source.has_header,
         "rows": len(source.rows),
         "skipped": source.skipped,
+        "k": len(sizes),
+        "sizes": sizes.tolist(),
     }
-
-
-def of_sizes(sizes: HostArray) -> dict[str, Any]:
-    return {"k": len(sizes), "sizes": sizes.tolist()}
 
 
 def of_fit(fitted: Fitted, choice: ColumnChoice, table: ParsedTable | None) -> dict[str, Any]:
     model = fitted.model
-    results = of_sizes(model.cluster_sizes_) | {
+    results = {
         "columns": fitted.kinds,
         "left_out": choice.left_out | fitted.left_out,
         "gaps": _count_missing(table) if table else {},
