@@ -11,9 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence.pickles import PlainPickleMixin
+from gpukmeans.runtime.user_warnings import warn
 from gpukmeans.tables.columns import Column, read_columns
 from gpukmeans.tables.encoding import Encoder, encode
 from gpukmeans.tables.frames import Table, as_table
+from gpukmeans.tables.inference import TypedTable, infer_columns
 
 TABLE_CONSTRAINTS: dict[str, list[Any]] = {
     "categorical": [StrOptions({"auto", "all"}), "array-like"],
@@ -23,7 +25,7 @@ TABLE_CONSTRAINTS: dict[str, list[Any]] = {
 
 
 class TableEstimator(PlainPickleMixin, BaseEstimator):
-    """Remembers the columns of a fit, and encodes later tables as it did that one."""
+    """Keeps the column types and encoders of a fit, and applies them to later tables."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -32,6 +34,12 @@ class TableEstimator(PlainPickleMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "column_kinds_")
+
+    def _infer_types(self, table: Table, weights: HostArray | None, **options: Any) -> TypedTable:
+        typed = infer_columns(table, self.categorical, self.numeric, weights, **options)
+        for ambiguity in typed.ambiguities:
+            warn(ambiguity)
+        return typed
 
     def _remember(self, table: Table, columns: list[Column], encoders: list[Encoder]) -> None:
         self._names: list[Hashable] = list(table.columns)

@@ -1,4 +1,4 @@
-"""Pictures of a clustering.
+"""Plots of a clustering.
 
 They need the extra `plot`, and docs/plots.md says what each draws. `model` is a fitted clustering.
 Each draws on the Matplotlib axes `ax`, or on a new figure, and returns the axes. Of X, only
