@@ -8,6 +8,7 @@ from gpukmeans.backends import ops
 from gpukmeans.execution.assignment import Assignment
 from gpukmeans.numerics.chunks import row_chunks
 from gpukmeans.numerics.metrics import CHEBYSHEV, Minkowski
+from gpukmeans.runtime.errors import InputError
 
 UNDERFLOW_BITS = 1000  # a distance below 2^-1000 has few digits left, or none
 
@@ -28,7 +29,7 @@ def check_resolution(assignment: Assignment) -> None:
         some = ops.load(backend, centers[backend.put(clusters[chunk])], CHEBYSHEV)
         distances = backend.distance_matrix(some, centers, np.dtype(np.float64))
         if int((distances < 2 * resolution).sum()) > len(distances):
-            raise ValueError(
+            raise InputError(
                 f"With p={data.metric.p:g}, differences below {resolution:.3g} underflow float64, "
-                "and the clusters of X lie closer than that. Rescale the data, or lower p."
+                "and the clusters$of_data lie closer than that. Rescale the data, or lower p."
             )

@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import scale
 
-from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans import KMeans
 from gpukmeans.numerics.types import HostArray
 
 N_COLORS, N_ITERATIONS = 64, 20
@@ -54,6 +54,5 @@ def cluster_pixels(photograph: HostArray) -> None:
 
     (ours, our_seconds), (_, their_seconds) = timed(KMeans), timed(cluster.KMeans)
     print(f"  gpukmeans     {our_seconds:6.2f} s on {ours.device_}")
-    print(
-        f"  scikit-learn  {their_seconds:6.2f} s, {their_seconds / our_seconds:.1f} times as long"
-    )
+    ratio = their_seconds / our_seconds
+    print(f"  scikit-learn  {their_seconds:6.2f} s, {ratio:.1f} times as long")

@@ -16,7 +16,7 @@ from gpukmeans.algorithms.effort import affordable_trials, is_large
 from gpukmeans.algorithms.search import Result, Search
 from gpukmeans.backends.job import Job
 from gpukmeans.estimators.base import CenterModel, fitted_by
-from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.estimators.progress import CallbackSupportMixin, fit_callback, with_callbacks
 from gpukmeans.execution.assignment import Assignment
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors, validation
@@ -26,6 +26,7 @@ from gpukmeans.inputs.sparse import refuse_with_sparse
 from gpukmeans.inputs.validation import as_bytes, as_matrix, as_metric, as_sparse_or_source
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
+from gpukmeans.runtime.errors import Message
 from gpukmeans.runtime.user_warnings import warn, warn_of_few_clusters
 
 TYPICAL_PASSES = 20  # of one run, for judging the size of a job
@@ -34,18 +35,22 @@ TYPICAL_PASSES = 20  # of one run, for judging the size of a job
 class KMeans(CallbackSupportMixin, CenterModel):
     """Exact k-means, with the same bits on every device. A drop-in for scikit-learn's.
 
+    From scikit-learn 1.9 on, it also has `set_callbacks`.
+
     Parameters
     ----------
     n_clusters : int, default=8
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
         A callable is given `(X, n_clusters, random_state=...)` and returns the centers.
+        For "k-means++", see docs/better-clusters.md#seeding.
     n_init : "auto" or int, default="auto"
         Runs from different starts; the one of least inertia is kept. "auto" means 10 for
         "random" or a callable, and otherwise 1.
     max_iter : int, default=300
+        The most iterations of one run, refinement included.
     tol : float, default=1e-4
-        A run stops when the centers' squared shift is at most `tol` times the mean variance
-        and at most 100 `tol` times the inertia per unit of weight.
+        A run stops when no label changes, or when the centers' squared shift is at most `tol` times
+        the mean variance and at most 100 `tol` times the inertia per unit of weight.
     verbose : int, default=0
         Show progress: one line in a terminal or notebook, and elsewhere a line for each iteration.
     random_state : int, RandomState or None, default=None
@@ -59,28 +64,31 @@ class KMeans(CallbackSupportMixin, CenterModel):
         The power for "minkowski": any finite number from 1 up.
     refine : "auto" or bool, default="auto"
         After Lloyd's algorithm, move centers to where they help more, keeping only improvements.
-        "auto" does so unless `init` gives the centers, and tries fewer swaps on large data.
+        "auto" does so unless `init` gives the centers, and makes fewer trial swaps on large data.
+        See docs/better-clusters.md#refinement.
     device : "auto", "cpu", "cuda", "cuda:N" or a list of GPUs, default="auto"
         "auto" takes a GPU if there is one and the job repays it, and otherwise the CPU.
     empty_cluster : {"relocate", "keep"}, default="relocate"
-        An empty cluster takes the row that is farthest from its center, or keeps its center.
+        Empty clusters take the distinct rows that are farthest from their centers, so none is left
+        while there are enough such rows. With "keep" they keep their centers.
     n_threads : int or None, default=None
-        CPU threads. None means the cores that this process may use.
+        CPU threads. None means all cores, or `OMP_NUM_THREADS` if that is lower.
     max_memory : int, str such as "8GB", or None, default=None
         The most to allocate on each device, besides the per-row arrays returned. Rows that need
-        more are streamed. None follows the memory that is free.
+        more are streamed. None follows the free memory. See docs/scale.md#beyond-memory.
     checkpoint : path or None, default=None
-        A file in which the fit records its progress, and from which a killed one resumes.
+        A file of the fit's progress, from which a killed fit resumes; see docs/scale.md#long-fits.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         float32 for float32 input, and otherwise float64.
-    labels_ : array of shape (n_samples,)
+    labels_ : array of shape (n_samples,), in the array type of X
     inertia_ : float
         The weighted sum of distances from rows to their centers: squared for "euclidean", and to
         the power p for "minkowski".
     n_iter_ : int
+        The iterations of the best run.
     converged_ : bool
         False if `max_iter` ended the run.
     cluster_sizes_ : ndarray of shape (n_clusters,)
@@ -95,6 +103,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _random_restarts = 10
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CenterModel._parameter_constraints,
@@ -171,7 +180,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
 
     def _fit_loaded(self, X: Any, source: Loaded) -> Assignment:
         fitted = partial(fitted_by, source)
-        with watching(self, X, source.weights, fitted) as callback:
+        with fit_callback(self, X, source.weights, fitted) as callback:
             final, best, history = self._search(source, callback)
             sizes, attributes = final.sizes, fitted(final.host_centers)
             labels = None if is_dask(X) else tensors.like(X, final.labels())
@@ -227,8 +236,8 @@ class KMeans(CallbackSupportMixin, CenterModel):
     def _warn(self, data: Dataset, sizes: HostArray) -> None:
         self._warn_of_ignored_runs()
         if n_zero_rows := data.metric.is_angular and data.weights.n_zero_rows:
-            message = f"{n_zero_rows} row(s) of X are zero, and so have no direction."
-            warn(f"{message} They get label 0 and distance 1.", UserWarning)
+            message = f"{n_zero_rows} row(s)$of_data are zero, and so have no direction."
+            warn(Message(f"{message} They get label 0 and distance 1."), UserWarning)
         if self.empty_cluster == "relocate":
             warn_of_few_clusters(sizes)
 

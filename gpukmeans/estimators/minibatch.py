@@ -18,7 +18,7 @@ from gpukmeans.algorithms.minibatch import Descent, RunningMeans, Sampler, best_
 from gpukmeans.backends import ops
 from gpukmeans.backends.job import Job
 from gpukmeans.estimators.base import CenterModel, fitted_by
-from gpukmeans.estimators.progress import CallbackSupportMixin, watching, with_callbacks
+from gpukmeans.estimators.progress import CallbackSupportMixin, fit_callback, with_callbacks
 from gpukmeans.execution.assignment import Assignment, NearestCenter
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.execution.shard import Labeling
@@ -39,6 +39,8 @@ SAMPLED_BATCHES = 3  # in the default sample for seeding
 class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
     """K-means on random batches, with the same bits on every device. A drop-in for scikit-learn's.
 
+    The metric is Euclidean. For streams, see docs/mini-batch.md.
+
     Parameters
     ----------
     n_clusters : int, default=8
@@ -47,6 +49,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
     max_iter : int, default=100
         `fit` draws at most so many times as many rows as X has.
     batch_size : int, default=1024
+        The rows of one step.
     verbose : int, default=0
         Print a line for each step of `fit`.
     compute_labels : bool, default=True
@@ -56,7 +59,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
     tol : float, default=0.0
         If positive, `fit` stops when a step moves the centers as little as `KMeans` demands.
     max_no_improvement : int or None, default=10
-        `fit` stops after so many steps in a row that do not lower the smoothed inertia.
+        Unless None, `fit` stops after so many steps in a row without a lower smoothed inertia.
     init_size : int or None, default=None
         The rows sampled for seeding. None means 3 batches, or 3 `n_clusters` if that is too few.
     n_init : "auto" or int, default="auto"
@@ -67,7 +70,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
         unless its own rows lie too far from any other center.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
     n_threads : int or None, default=None
-        CPU threads. None means the cores that this process may use.
+        CPU threads. None means all cores, or `OMP_NUM_THREADS` if that is lower.
 
     Attributes
     ----------
@@ -87,6 +90,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
         Present if X had string column names.
     """
 
+    __module__ = "gpukmeans"
     _random_restarts = 3
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CenterModel._parameter_constraints,
@@ -148,7 +152,7 @@ class MiniBatchKMeans(CallbackSupportMixin, CenterModel):
             data, sampler = source.data, Sampler(source.data, source.weights, rng)
             descent = Descent(sampler, size, max_steps)
             log, progress = _StepLog(descent) if self.verbose else Callback(), descent.progress
-            with watching(self, X, source.weights, partial(fitted_by, source), log) as callback:
+            with fit_callback(self, X, source.weights, partial(fitted_by, source), log) as callback:
                 means = self._start(source, sampler, rng)
                 descent.run(means, tol, patience, rng, callback)
                 estimate = progress.smoothed * float(data.weights.total)

@@ -52,7 +52,7 @@ def loaded(
         else:
             data, used = planning.lay_out(job, weights, backends), [b.device for b in backends]
         if not data.largest <= limit:
-            raise ValueError(next(filter(None, data.executor.map(partial(_error_in, limit)))))
+            raise next(filter(None, data.executor.map(partial(_error_in, limit))))
         if job.metric.is_angular:
             _check_directions(data)
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
@@ -79,11 +79,11 @@ def _refuse_unsupported(job: Job, n_devices: int, on_dask: bool) -> None:
         raise ValueError("On Dask, the workers' memory_limit applies; leave max_memory=None.")
 
 
-def _error_in(limit: float, shard: Shard) -> str | None:
+def _error_in(limit: float, shard: Shard) -> ValueError | None:
     try:
         check_rows(shard.backend, shard.rows, limit, "X", shard.first)
     except ValueError as error:
-        return str(error)
+        return error
     return None
 
 

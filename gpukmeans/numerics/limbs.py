@@ -1,4 +1,4 @@
-"""Exact sums of float64 values, as int64 limbs on one fixed grid.
+"""Exact sums of float64 values: a superaccumulator of int64 limbs on one fixed grid.
 
 Limb j counts units of 2^(LOWEST_BIT + 32 j). A value is cut into digits of 32 bits, so 2^31 of
 them fit in a limb without a carry. Integer addition ignores order, and the grid depends on
@@ -22,12 +22,14 @@ LOWEST_BIT = -1080
 ALL_LIMBS = 68
 MAX_ROWS = 2**31 - 2**16  # also leaves kernels room to count a last tile in 32 bits
 SUM_COLUMNS_STEP = 8  # kernels read and write whole vectors of sums
+MIN_VALUES_TO_SPLIT = 2048  # `math.fsum` is faster on fewer, and gives the same bits
+SUMMED_VALUES = 1 << 15  # at a time: they stay in the cache, and their digits add up exactly
 
 # The layout of a float64
 MAGNITUDE_BITS = (1 << 63) - 1
 FRACTION_BITS = (1 << 52) - 1
 INFINITY_BITS = 0x7FF << 52
-UNIT_EXPONENT = 1075  # the stored exponent at which a significand counts ones
+UNIT_EXPONENT = 1075  # the stored exponent at which a significand's last bit is worth 1
 
 
 def limb_span(smallest: float, largest: float, precision: int = 53) -> range:
@@ -56,6 +58,21 @@ def to_fraction(limbs: HostArray) -> Fraction:
     """Return the number in one set of limbs that starts at limb 0."""
     units = sum(limb << (LIMB_BITS * j) for j, limb in enumerate(limbs.tolist()) if limb)
     return Fraction(units, 1 << -LOWEST_BIT)
+
+
+def exact_sum(values: HostArray) -> float:
+    """Return the sum of finite float64 values on the host, rounded once."""
+    if len(values) < MIN_VALUES_TO_SPLIT:
+        return math.fsum(values.tolist())
+    units = 0
+    for start in range(0, len(values), SUMMED_VALUES):
+        part = values[start : start + SUMMED_VALUES]
+        magnitudes = np.abs(part)
+        if largest := magnitudes.max():
+            span = limb_span(magnitudes.min(where=magnitudes > 0, initial=largest), largest)
+            for limb, digits in split(np, part, span):
+                units += int(digits.sum()) << (LIMB_BITS * limb)
+    return units / (1 << -LOWEST_BIT)
 
 
 def to_float(xp: Any, limbs: Array, first_limb: int) -> Array:

@@ -1,4 +1,4 @@
-"""Plots of figures that a fit has already found: by iteration, and by k."""
+"""Line plots of a fit's history and of the scores for each k."""
 
 from typing import Any
 
@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.functions.model_selection import KSelection
-from gpukmeans.plot.style import PALETTE, mark, prepared, whole_ticks
+from gpukmeans.plot.style import PALETTE, integer_ticks, mark, styled_axes
 
 MAX_MARKERS = 40
-FIGURE_NAMES = {
+AXIS_LABELS = {
     "inertia": "Inertia",
     "rows_moved": "Rows that changed cluster",
     "shift": "Squared shift of the centers",
@@ -21,7 +21,7 @@ FIGURE_NAMES = {
 
 
 def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> Axes:
-    """Draw "inertia", "rows_moved" or "shift" of `history_` by iteration.
+    """Draw `y` of `history_` by iteration: "inertia", "rows_moved" or "shift".
 
     The default is the inertia if the fit computed it along the way, and else the rows moved.
     """
@@ -45,7 +45,7 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
 def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silhouette") -> Axes:
     """Draw a column of `selection.table` against k, and mark the k of highest silhouette.
 
-    `y` is "silhouette", "inertia" (the elbow), "calinski_harabasz" or "davies_bouldin".
+    `selection` is from `select_k`, and `y` any column of its table; "inertia" shows the elbow.
     """
     title = "Choosing k"
     if y == "silhouette" and selection.sampled:
@@ -58,14 +58,14 @@ def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silho
 
 
 def _curve(ax: Axes | None, title: str, table: dict[str, Any], x: str, y: str) -> Axes:
-    choices = [name for name in table if name in FIGURE_NAMES]
+    choices = [name for name in table if name in AXIS_LABELS]
     if y not in choices:
         raise ValueError(f"y must be one of {', '.join(map(repr, choices))}; got {y!r}.")
     is_known = np.isfinite(table[y])
-    ax = prepared(ax, title)
+    ax = styled_axes(ax, title)
     marker = "o" if is_known.sum() <= MAX_MARKERS else None
     ax.plot(table[x][is_known], table[y][is_known], color=PALETTE[0], marker=marker, markersize=5)
-    ax.xaxis.set_major_locator(whole_ticks())
-    ax.set_ylabel(FIGURE_NAMES[y])
+    ax.xaxis.set_major_locator(integer_ticks())
+    ax.set_ylabel(AXIS_LABELS[y])
     ax.grid(axis="y", alpha=0.3)
     return ax

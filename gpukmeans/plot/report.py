@@ -24,9 +24,10 @@ from gpukmeans.plot.style import cell_text, colors_of, column_texts
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpukmeans", "savefig.dpi": 200}
+MISSING_FONT = "Glyph .* missing|Matplotlib currently does not support"
 
 
-class Picture(NamedTuple):
+class Plot(NamedTuple):
     name: str
     caption: str
     draw: Callable[..., Axes]
@@ -39,9 +40,7 @@ class Picture(NamedTuple):
     def as_data_url(self) -> str:
         svg = io.BytesIO()
         with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing|Matplotlib currently does not support"
-            )
+            warnings.filterwarnings("ignore", MISSING_FONT)
             figure = Figure(self.inches, layout="constrained")
             self.draw(ax=figure.add_subplot())
             figure.savefig(svg, format="svg", metadata={"Date": None})
@@ -56,10 +55,11 @@ def render_report(
     title: str,
     selection: KSelection | None = None,
 ) -> str:
-    """Return a page of the profile table and the plots, which loads nothing from anywhere.
+    """Return a self-contained HTML page with this `title`, the profile table and the plots.
 
     X is what the model was fitted on; of a large one only a sample is read. `profile` holds the
-    table's columns by name, each with one cell for each cluster.
+    table's columns by name, each with one cell for each cluster. With a `selection` from
+    `select_k`, the page shows the choice of k too.
     """
     sample = take_sample(model, X)
     n_clusters = len(sample.centers)
@@ -80,16 +80,16 @@ def render_report(
     )
     return environment.get_template("report.html").render(
         title=title,
-        facts=_facts(model, sample),
+        facts=_overview(model, sample),
         left_out=getattr(model, "columns_left_out_", {}),
         colors=list(map(to_hex, colors_of(range(n_clusters)))),
         columns=columns,
         sample=sample,
-        pictures=list(_pictures(model, X, sample, selection)),
+        pictures=list(_plots(model, X, sample, selection)),
     )
 
 
-def _facts(model: Any, sample: Sample) -> dict[str, str]:
+def _overview(model: Any, sample: Sample) -> dict[str, str]:
     p = sample.metric.p
     distance = type(sample.metric).__name__ + f" (p = {p:g})" * isinstance(sample.metric, Minkowski)
     kinds = getattr(model, "column_kinds_", {})
@@ -102,37 +102,35 @@ def _facts(model: Any, sample: Sample) -> dict[str, str]:
     }
 
 
-def _pictures(
-    model: Any, X: Any, sample: Sample, selection: KSelection | None
-) -> Iterator[Picture]:
+def _plots(model: Any, X: Any, sample: Sample, selection: KSelection | None) -> Iterator[Plot]:
     n_lines = min(count_columns(model), MAX_COLUMNS)
-    yield Picture(
+    yield Plot(
         "Profiles",
         "Each cluster's center, with the columns that tell the clusters apart first. Red is above "
-        "the mean of all rows and blue below; a red category is commoner here than elsewhere.",
+        "the mean of all rows and blue below; a red category is more frequent here.",
         partial(profiles, model, X),
         (2 * HALF_WIDTH, max(1 + LINE_HEIGHT * n_lines, 3)),
     )
-    yield Picture(
+    yield Plot(
         "Clusters",
         "Rows and centers, seen flat. Clusters that overlap here may be apart in other directions.",
         partial(clusters, model, X),
     )
     if 1 < len(set(sample.labels.tolist())) < len(sample.labels):
-        yield Picture(
+        yield Plot(
             "Silhouettes",
             "A row near 1 lies well inside its cluster, one near 0 on a border, and one below 0 "
             "nearer to the rows of another cluster.",
             partial(silhouettes, model, X),
         )
     if selection is not None:
-        yield Picture(
+        yield Plot(
             "Choosing k",
             "Higher is better. Without a clear peak, the data suggests no one number of clusters.",
             partial(choosing_k, selection),
         )
     if hasattr(model, "history_"):
-        yield Picture(
+        yield Plot(
             "Convergence",
             "The run that was kept. A late spike is a trial move, undone unless it helps.",
             partial(convergence, model),

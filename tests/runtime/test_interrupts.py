@@ -102,22 +102,22 @@ class Passes(event.Listener):
 
 
 @pytest.fixture
-def next_turn(monkeypatch):
+def next_range(monkeypatch):
     """A call of a small kernel that has yet to be compiled."""
     monkeypatch.setattr(compiling, "_MAY_CACHE", False)
-    fresh = compiling.kernel(scheduling.next_turn.py_func)
+    fresh = compiling.kernel(scheduling.next_range.py_func)
     return lambda: fresh(np.array([0, 9, 2, 1]))
 
 
 @pytest.mark.parametrize("when", [1, 10, 20])
-def test_compilation_stops_at_the_next_pass_and_works_afterwards(next_turn, when):
+def test_compilation_stops_at_the_next_pass_and_works_afterwards(next_range, when):
     passes = Passes(when)
     with event.install_listener("numba:run_pass", passes), pytest.raises(KeyboardInterrupt):
-        next_turn()
-    assert passes.count == when and next_turn() == (0, 9)
+        next_range()
+    assert passes.count == when and next_range() == (0, 9)
 
 
-def test_an_interrupt_in_a_callback_from_llvm_is_not_lost(next_turn, monkeypatch):
+def test_an_interrupt_in_a_callback_from_llvm_is_not_lost(next_range, monkeypatch):
     """ctypes drops an exception that is raised there."""
     calls = []
 
@@ -129,22 +129,22 @@ def test_an_interrupt_in_a_callback_from_llvm_is_not_lost(next_turn, monkeypatch
 
     monkeypatch.setattr(codegen.JITCPUCodegen, "_library_class", Library)
     with pytest.raises(KeyboardInterrupt):
-        next_turn()
+        next_range()
     monkeypatch.undo()
-    assert calls and next_turn() == (0, 9)
+    assert calls and next_range() == (0, 9)
 
 
-def test_an_error_from_a_users_handler_is_not_blamed_on_the_kernel(next_turn):
+def test_an_error_from_a_users_handler_is_not_blamed_on_the_kernel(next_range):
     def handler(number, frame):
         raise TimeoutError("mine")
 
     listening = event.install_listener("numba:run_pass", Passes(5))
     with handled_by(handler), listening, pytest.raises(TimeoutError, match=r"^mine$"):
-        next_turn()
-    assert next_turn() == (0, 9)
+        next_range()
+    assert next_range() == (0, 9)
 
 
-def test_a_thread_stops_compiling_once_its_caller_is_interrupted(next_turn):
+def test_a_thread_stops_compiling_once_its_caller_is_interrupted(next_range):
     caller, compiling_now, outcomes = threading.current_thread(), threading.Event(), []
 
     def wait_until_abandoned():
@@ -157,13 +157,13 @@ def test_a_thread_stops_compiling_once_its_caller_is_interrupted(next_turn):
             assert compiling_now.wait(60)
             raise KeyboardInterrupt
         with pytest.raises(CancelledError):
-            next_turn()
+            next_range()
         outcomes.append("cancelled")
 
     listening = event.install_listener("numba:run_pass", Passes(3, wait_until_abandoned))
     with listening, pytest.raises(KeyboardInterrupt):
         threads.spread(work, 2, 1, n_threads=2)
-    assert outcomes == ["cancelled"] and next_turn() == (0, 9)
+    assert outcomes == ["cancelled"] and next_range() == (0, 9)
 
 
 # So small a budget asks for the kernels at once.
