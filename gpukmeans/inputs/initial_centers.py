@@ -8,7 +8,10 @@ from gpukmeans.backends.array.backend import ArrayBackend
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.validation import as_matrix, load_checked
+from gpukmeans.numerics.metrics import EUCLIDEAN
 from gpukmeans.numerics.types import Array
+
+MAX_HOST_VALUES = 1 << 14  # so few are checked before a GPU could answer
 
 
 def given_centers(
@@ -18,7 +21,7 @@ def given_centers(
     if callable(given):  # it gets a copy, which it is free to change
         X = data.backend.to_host(data.only_shard.rows.values).astype(data.center_dtype, order="C")
         given = given(X, data.n_clusters, random_state=random_state)
-    centers = tensors.to_host(as_matrix(given, "init"))
+    centers = as_matrix(given, "init")
     wanted = {"clusters": data.n_clusters, "features of the data": data.n_features}
     for length, (what, count) in zip(centers.shape, wanted.items(), strict=True):
         if length != count:
@@ -27,11 +30,17 @@ def given_centers(
                 f"{what} {count}."
             )
     limit = min(limit, float(np.finfo(data.center_dtype).max))
-    load_checked(ArrayBackend(), centers, data.metric, limit, "init")
-    centers = centers.astype(data.center_dtype).astype(np.float64, order="C")
-    if (
-        data.metric.is_angular
-        and not (has_direction := data.metric.project(np, centers).any(axis=1)).all()
-    ):
-        raise ValueError(f"Row {has_direction.argmin()} of init is zero; cosine needs directions.")
-    return data.backend.put(data.metric.to_centers(np, centers, data.center_dtype, np.inf))
+    backend, dtype = data.backend, data.center_dtype
+    is_small = isinstance(centers, np.ndarray) and centers.size <= MAX_HOST_VALUES
+    if is_small or not (backend.runs_ahead and data._keeps_sums):
+        backend, centers = ArrayBackend(), tensors.to_host(centers)
+    rows = load_checked(backend, centers, data.metric, limit, "init")
+    centers = backend.take(rows, backend.xp.arange(len(centers)))
+    if rows.values.dtype.itemsize > dtype.itemsize or rows.values.dtype.kind != "f":
+        centers = backend.extrapolate(centers, centers, 0.0, np.inf, EUCLIDEAN, dtype)
+    if data.metric.is_angular:
+        if not (has_direction := data.metric.project(backend.xp, centers).any(axis=1)).all():
+            row = int(has_direction.argmin())
+            raise ValueError(f"Row {row} of init is zero; cosine needs directions.")
+        centers = backend.extrapolate(centers, centers, 0.0, np.inf, data.metric, dtype)
+    return data.backend.put(centers)

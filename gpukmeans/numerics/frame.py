@@ -44,9 +44,9 @@ def can_screen(n_features: int, n_clusters: int) -> bool:
     return gamma_of(n_features) < MAX_GAMMA and n_clusters <= MAX_SCREENED_CLUSTERS
 
 
-def sample_indices(n_rows: int) -> HostArray:
+def sample_indices(n_rows: int, count: int = SAMPLE_ROWS) -> HostArray:
     """Return rows spread over the data. They steer speed only, never a result."""
-    count = min(n_rows, SAMPLE_ROWS)
+    count = min(n_rows, count)
     return np.arange(count) * n_rows // count
 
 

@@ -36,16 +36,18 @@ PROBE_ROWS = 1024
 MIN_PROBED_ROWS, MIN_PROBED_PRODUCTS = 32 * PROBE_ROWS, 1 << 36  # times the float64 slowdown
 REPORT_INTERVAL = 32  # assignments between two looks at how much a screen leaves open
 CHECKED_CLUSTERS = 263  # more than two tiles
-ENCODED_ROWS = 16
 SELECTED_ROWS = 2048
 DIRECT_ROWS = 512
 POWER_CENTERS = 16
 DECIDING_WARPS = 32  # for each multiprocessor
+DECIDED_PAIRS = 4  # of a row and a center, in one step of a warp
+MAX_FEW_TILES = 16  # with more, the pairs of a step are those of one row
 
 HALF_CLAMP = 2.0**15
 # The typical ratio of a copy's error to its length. Any value is safe, and this one is tightest.
 BALANCES = {BYTES: 2.0**-7, HALF: 2.0**-12}
 SINGLE_BALANCE = 2.0**-25
+KEY_TERMS = 32  # a key of `screen_dots` loses no more than so many terms of a product do
 # What the next screen would cost more, in float16 scores. A step of the exact decision costs
 # about STEP_COST of them on a card with fast float64.
 STEP_DOWN_COSTS = {BYTES: 0.4, HALF: 8.0}
@@ -58,8 +60,10 @@ def frame_terms(screen: str, points: Frame) -> HostArray:
     terms = np.zeros(encoding.OFFSET.value + n_features)
     terms[encoding.SCALE.value], terms[encoding.FLOOR.value] = points.scale, points.floor
     terms[encoding.CLAMP.value] = HALF_CLAMP if screen == HALF else frame.CLAMP
-    terms[encoding.GAMMA.value] = frame.gamma_of(0 if screen == BYTES else n_features)
-    terms[encoding.BALANCE.value] = BALANCES.get(screen, SINGLE_BALANCE)
+    balance = BALANCES.get(screen, SINGLE_BALANCE)
+    share = balance + frame.gamma_of(KEY_TERMS + (0 if screen == BYTES else n_features))
+    terms[encoding.NORM_FACTOR.value] = share * (1 + balance)
+    terms[encoding.ERROR_FACTOR.value] = share * (1 + 1 / balance) + 1 / balance
     terms[encoding.OFFSET.value :] = points.offset
     return terms
 
@@ -161,11 +165,12 @@ class ScreenedRows:
         self.restart()
 
         any_centers = self.terms  # of the same dtype; each run is given the real ones
+        rows, columns, warps = tiles.block_for("encode_centers", self.padded)
         self.encode = prepare(
-            self.card, encoding.encode_centers, self.n_slots // ENCODED_ROWS,
+            self.card, encoding.encode_centers, self.n_slots // rows,
             any_centers, any_centers, np.int32(n_clusters), self.terms, Aligned(self.center_copy),
             self.center_measures, np.int64(self.n_slots), drifts, self.counts,
-            *self._encoding_constants(),
+            self.n_features, self.metric, self.padded, rows, columns, warps=warps,
         )  # fmt: skip
         self.select = prepare(
             self.card, screens.select_rows, ceil_div(self.n_rows, SELECTED_ROWS),
@@ -214,9 +219,6 @@ class ScreenedRows:
         dtype = SINGLE if self.screen in (DIRECT, POWERS) else self.screen
         return self._allocate((n_points, self.padded), dtype), self._allocate((3, n_points), SINGLE)
 
-    def _encoding_constants(self) -> tuple[Any, ...]:
-        return self.n_features, self.metric, self.padded, ENCODED_ROWS, min(self.tile.depth, 64)
-
     def _prepare_direct(self) -> Launch:
         return prepare(
             self.card, screens.screen_direct, ceil_div(self.n_rows, DIRECT_ROWS),
@@ -226,13 +228,14 @@ class ScreenedRows:
         )  # fmt: skip
 
     def _encode_rows(self) -> tuple[Aligned, Array, np.int64]:
-        n_places = round_up(self.n_rows, ENCODED_ROWS)
+        rows, columns, warps = tiles.block_for("encode_rows", self.padded)
+        n_places = round_up(self.n_rows, rows)
         copy, self.row_measures = self._allocate_copy(n_places)
         encoded = Aligned(copy), self.row_measures, np.int64(n_places)
         launch(
-            self.card, encoding.encode_rows, n_places // ENCODED_ROWS,
+            self.card, encoding.encode_rows, n_places // rows,
             *matrix_arguments(self.values), np.int32(self.n_rows), Aligned(self.terms), *encoded,
-            *self._encoding_constants(),
+            self.n_features, self.metric, self.padded, rows, columns, warps=warps,
         )  # fmt: skip
         return encoded
 
@@ -264,7 +267,9 @@ class ScreenedRows:
             return prepare(
                 self.card, decision.decide_among_all, n_programs // 4, *inputs, *outputs, 16, 16
             )
+        n_rows = DECIDED_PAIRS if self.n_slots <= MAX_FEW_TILES * self.tile.centers else 1
         return prepare(
             self.card, decision.decide_candidates, n_programs, *inputs, self.candidates,
-            *outputs, self.tile.centers, self.tile.classes, 4, warps=1,
+            *outputs, self.tile.centers, self.tile.classes, n_rows, DECIDED_PAIRS // n_rows,
+            warps=1,
         )  # fmt: skip

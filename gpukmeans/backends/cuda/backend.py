@@ -12,7 +12,11 @@ import numpy as np
 from gpukmeans.backends.cuda.assigner import CudaAssigner, ScreenedRows, verify_screen
 from gpukmeans.backends.cuda.checks import known_answers as checks
 from gpukmeans.backends.cuda.checks.first_use import verify
-from gpukmeans.backends.cuda.cupy_backend import MULTIPROCESSORS_PER_THREAD, CupyBackend
+from gpukmeans.backends.cuda.cupy_backend import (
+    MULTIPROCESSORS_PER_THREAD,
+    CupyBackend,
+    sample_size,
+)
 from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.fallback import give_up_kernels, or_array_operations
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
@@ -28,7 +32,7 @@ from gpukmeans.backends.cuda.reduction import Reducer
 from gpukmeans.backends.cuda.tiles import (
     MIN_TENSOR_CORE_CAPABILITY,
     POWERS,
-    elementwise_tile,
+    block_for,
     screens_for,
 )
 from gpukmeans.backends.cuda.transfer import status
@@ -44,15 +48,15 @@ from gpukmeans.runtime.errors import KernelError
 if TYPE_CHECKING:
     from gpukmeans.backends.selection import Job
 
-DISTANCE_ROWS = 128
+DISTANCE_ROWS, DISTANCE_WARPS, WIDE_DISTANCE_LOADS = 128, 8, True
 MATRIX_ROWS, MATRIX_CENTERS = 32, 16
 STACKED_ROWS, STACKED_CENTERS = 32, 16
 SUMMED_ROWS = 4096
 TALLIED_ROWS = 32
 DRAWN_ROWS, DRAWS = 1024, 128
 COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
-ZEROED_WORDS = 1 << 15  # cleared at a time, for small results
-MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
+ZEROED_WORDS = 1 << 17  # cleared at a time, for small results
+MAX_SPARE_BYTES = 1 << 21  # of centers that are read in case they are wanted
 MAX_SAMPLED_FEATURES = 1024  # up to which `load` brings the frame's sample along
 
 
@@ -108,46 +112,41 @@ class TritonBackend(CupyBackend):
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         n_rows, n_features = values.shape
         # The sample comes in the same read as the range. Rows on the host need no read.
-        is_sampled = not isinstance(values, np.ndarray) and 1 < n_features <= MAX_SAMPLED_FEATURES
-        indices = frame.sample_indices(n_rows)
-        found = self.zeros(2 + len(indices) * n_features * is_sampled)
+        is_sampled = not isinstance(values, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES
+        n_sampled = sample_size(n_rows, n_features)
+        found = self.zeros(2 + n_sampled * n_features * is_sampled)
 
         def measure(part: Array) -> None:
             verify(self, checks.check_range, part)
-            rows, columns = elementwise_tile(n_features, 2048)
-            n_programs = min(ceil_div(len(part), rows), 8 * self.n_multiprocessors)
+            rows, columns, warps = block_for("magnitude_range", n_features)
+            n_programs = min(ceil_div(len(part), rows), 64 // warps * self.n_multiprocessors)
             launch(
                 self.card, summing.magnitude_range, n_programs,
-                *matrix_arguments(part), np.int32(len(part)), found, n_features, rows, columns,
-                warps=8,
+                *matrix_arguments(part), np.int32(len(part)), found,
+                np.int32(n_sampled * is_sampled), n_features, rows, columns, warps=warps,
             )  # fmt: skip
 
         given, values = values, self.put(values, on_arrival=measure)
-        if is_sampled:
-            self._take(values, self.put(indices), found[2:].view(np.float64))
         bits = found.get()
         extremes = [bits[0], min(bits[1] ^ limbs.MAGNITUDE_BITS, limbs.INFINITY_BITS)]
         largest, smallest = np.array(extremes).view(np.float64).tolist()
         sample = bits[2:].view(np.float64).reshape(-1, n_features) if is_sampled else None
         if isinstance(given, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES:
-            sample = given[indices]
+            sample = given[frame.sample_indices(n_rows, n_sampled)]
         return Rows(values, largest, smallest, metric, sample)
 
     @or_array_operations
     def take(self, rows: Rows, indices: Array) -> Array:
-        taken = cupy.empty((len(indices), rows.values.shape[1]), np.float64)
+        values, taken = rows.values, cupy.empty((len(indices), rows.values.shape[1]), np.float64)
         if len(indices):
-            self._take(rows.values, cupy.ascontiguousarray(indices, np.int64), taken)
+            verify(self, checks.check_take, values)
+            n_rows, columns, warps = block_for("take_rows", values.shape[1])
+            launch(
+                self.card, center_kernels.take_rows, ceil_div(len(indices), n_rows),
+                *matrix_arguments(values), cupy.ascontiguousarray(indices, np.int64),
+                np.int32(len(indices)), taken, values.shape[1], n_rows, columns, warps=warps,
+            )  # fmt: skip
         return taken
-
-    def _take(self, values: Array, indices: Array, out: Array) -> None:
-        verify(self, checks.check_take, values)
-        rows, columns = elementwise_tile(values.shape[1], 256)
-        launch(
-            self.card, center_kernels.take_rows, ceil_div(len(indices), rows),
-            *matrix_arguments(values), indices, np.int32(len(indices)), out,
-            values.shape[1], rows, columns,
-        )  # fmt: skip
 
     # Distances
 
@@ -181,8 +180,8 @@ class TritonBackend(CupyBackend):
         distances = cupy.empty(n_rows, np.float64)
         launch(
             self.card, distance.label_distances, ceil_div(n_rows, DISTANCE_ROWS),
-            *matrix_arguments(rows.values), np.int32(n_rows), centers, labels, distances,
-            n_features, rows.metric, DISTANCE_ROWS, warps=8,
+            *matrix_arguments(rows.values, WIDE_DISTANCE_LOADS), np.int32(n_rows), centers, labels, distances,
+            n_features, rows.metric, DISTANCE_ROWS, warps=DISTANCE_WARPS,
         )  # fmt: skip
         return distances
 
@@ -198,9 +197,9 @@ class TritonBackend(CupyBackend):
         found = self.zeros(limbs.ALL_LIMBS + n_copies * len(centers))
         launch(
             self.card, summing.add_costs, ceil_div(n_rows, DISTANCE_ROWS),
-            *matrix_arguments(rows.values), np.int32(n_rows), *self.weight_arguments(weights),
+            *matrix_arguments(rows.values, WIDE_DISTANCE_LOADS), np.int32(n_rows), *self.weight_arguments(weights),
             centers, labels, found, np.int32(n_copies), np.int32(len(centers)),
-            n_features, rows.metric, DISTANCE_ROWS, warps=8,
+            n_features, rows.metric, DISTANCE_ROWS, warps=DISTANCE_WARPS,
         )  # fmt: skip
         found, *copy = self.all_to_host(found, *[centers] * (centers.nbytes <= MAX_SPARE_BYTES))
         sizes = found[limbs.ALL_LIMBS :].reshape(n_copies, -1).sum(axis=0)
@@ -278,12 +277,12 @@ class TritonBackend(CupyBackend):
         if not (prepared := self._extrapolations.get(key)):
             (n_clusters, n_features), as_directions = points.shape, metric.is_angular
             verify(self, checks.check_extrapolation, None, n_features, as_directions)
-            rows, columns = elementwise_tile(max(n_features, 8), 256)
+            rows, columns, warps = block_for("extrapolate", n_features)
             prepared = self._extrapolations[key] = prepare(
                 self.card, center_kernels.extrapolate, ceil_div(n_clusters, rows),
                 points, earlier, np.float64(share), np.float64(bound), np.int32(n_clusters),
                 centers, np.int32(dtype == np.float32), int(as_directions), n_features, rows,
-                columns, warps=8,
+                columns, warps=warps,
             )  # fmt: skip
         prepared.set_float("share", share)
         prepared.run(points=points, earlier=earlier, centers=centers)

@@ -32,6 +32,12 @@ MULTIPROCESSORS_PER_THREAD = 8
 # Array operations pass over the rows and the scores many times. That costs as much as so many more
 # clusters and columns would.
 OVERHEAD_CLUSTERS, OVERHEAD_FEATURES = 1400, 150
+SAMPLED_VALUES, MIN_SAMPLED_ROWS = 4096, 31
+
+
+def sample_size(n_rows: int, n_features: int) -> int:
+    """Return the rows for a frame. They are few, since the card is idle while they are sorted."""
+    return min(max(SAMPLED_VALUES // n_features, MIN_SAMPLED_ROWS) | 1, frame.SAMPLE_ROWS, n_rows)
 
 
 class CupyBackend(ArrayBackend):
@@ -112,7 +118,8 @@ class CupyBackend(ArrayBackend):
     def frame_of(self, rows: Rows) -> frame.Frame:
         sample = rows.sample
         if sample is None:
-            sample = self.take(rows, self.put(frame.sample_indices(len(rows.values)))).get()
+            indices = frame.sample_indices(len(rows.values), sample_size(*rows.values.shape))
+            sample = self.take(rows, self.put(indices)).get()
         return frame.frame_of(widen(np, sample), rows.metric)
 
     def screened(self, rows: Rows, n_clusters: int, points: frame.Frame, screen: str | None) -> Any:

@@ -28,6 +28,7 @@ from gpukmeans.runtime.interrupts import deferred_interrupts
 WARP = 32
 STATIC_SHARED_BYTES = 48 << 10  # a kernel has to ask for more
 N_SCRATCH_POINTERS = 2  # Triton adds them to every kernel, and none of ours uses them
+_INT32 = np.dtype(np.int32), False, False
 _TRITON_KINDS = {"f": "fp", "i": "i", "u": "u", "b": "u"}
 
 
@@ -111,23 +112,26 @@ def prepare(
     kinds: list[Any] = []  # a constant itself, or else (dtype, is a pointer, is aligned)
     words = []
     for argument in arguments:
-        if isinstance(argument, np.generic):
-            kinds.append((argument.dtype, False, False))
-            words.append(int.from_bytes(argument.tobytes(), "little"))
-        elif isinstance(argument, int | float):
+        kind = type(argument)  # isinstance would take longer than a launch
+        if kind is cupy.ndarray or kind is Aligned:
+            given = argument.array if kind is Aligned else argument
+            kinds.append((given.dtype, True, kind is Aligned))
+            words.append(given.data.ptr)
+        elif kind is int or kind is bool or kind is float:
             kinds.append(argument)
+        elif kind is np.int32:
+            kinds.append(_INT32)
+            words.append(int(argument) & 0xFFFF_FFFF)
         elif isinstance(argument, Metric):
             kinds.append(constant_for(argument))
         else:
-            given = argument.array if isinstance(argument, Aligned) else argument
-            kinds.append((given.dtype, True, given is not argument))
-            words.append(given.data.ptr)
+            kinds.append((argument.dtype, False, False))
+            words.append(int.from_bytes(argument.tobytes(), "little"))
     key = (card, kernel.fn, warps, stages, *kinds)
-    if key not in _loaded:
+    if not (compiled := _loaded.get(key)):
         with _compiling:
-            if key not in _loaded:
-                _loaded[key] = _load(card, kernel, kinds, warps, stages)
-    return Launch(_loaded[key], n_programs, words)
+            compiled = _loaded[key] = _loaded.get(key) or _load(card, kernel, kinds, warps, stages)
+    return Launch(compiled, n_programs, words)
 
 
 def _load(card: DeviceInfo, kernel: Any, kinds: list[Any], warps: int, stages: int) -> Compiled:

@@ -11,7 +11,7 @@ from gpukmeans.backends.cuda.checks.first_use import verify
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
 from gpukmeans.backends.cuda.kernels import reduction
 from gpukmeans.backends.cuda.launcher import Launch, launch, matrix_arguments, prepare
-from gpukmeans.backends.cuda.tiles import elementwise_tile
+from gpukmeans.backends.cuda.tiles import block_for, power_of_two
 from gpukmeans.backends.protocol import ClusterSums
 from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.types import Array
@@ -19,7 +19,9 @@ from gpukmeans.numerics.types import Array
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import TritonBackend
 
-SCANNED_ROWS = 256
+MIN_SCANNED_ROWS, MAX_SCANNED_ROWS = 8, 64  # at a time
+SCANNED_VALUES = 1 << 12
+MOVING_WARPS = 32  # for each multiprocessor
 SORTED_ROWS, SORTED_CLUSTERS = 2048, 512  # at a time
 RUN_ROWS = 256
 # Rows are sorted in blocks, with so many for each cluster. Each run of a label costs its atomics.
@@ -40,11 +42,15 @@ class Reducer:
         if not (prepared := self._moves.get(sums)):
             verify(self.backend, checks.check_moves, values)
             n_rows, n_features = values.shape
-            rows, columns = elementwise_tile(n_features, 1024)
+            rows, columns, warps = block_for("move_rows", n_features)
+            n_programs = MOVING_WARPS // warps * self.backend.n_multiprocessors
+            n_scanned = min(
+                max(SCANNED_VALUES // power_of_two(n_features), MIN_SCANNED_ROWS), MAX_SCANNED_ROWS
+            )
             prepared = self._moves[sums] = prepare(
-                self.card, reduction.move_rows, ceil_div(n_rows, SCANNED_ROWS),
+                self.card, reduction.move_rows, min(ceil_div(n_rows, n_scanned), n_programs),
                 *self._arguments(values, weights, labels, sums), n_features, sums.limbs.shape[2],
-                SCANNED_ROWS, min(rows, 32), columns, warps=8,
+                n_scanned, rows, columns, warps=warps,
             )  # fmt: skip
         if weights is None:
             prepared.run(X=values, labels=labels)
@@ -71,13 +77,13 @@ class Reducer:
         verify(self.backend, checks.check_first_sums, values)
         (n_rows, n_features), (n_clusters, n_limbs, width) = values.shape, sums.limbs.shape
         order, ends = self.sort(labels, n_clusters, block_rows)
-        rows, columns = elementwise_tile(n_features, 256)
+        rows, columns, warps = block_for("add_sorted_rows", n_features)
         n_tiles = ceil_div(n_features, columns) + 1
         launch(
             self.card, reduction.add_sorted_rows,
             ceil_div(n_rows, RUN_ROWS) * ceil_div(n_limbs, 2) * n_tiles,
             *self._arguments(values, weights, labels, sums), order, ends, np.int32(n_clusters),
-            np.int32(block_rows), n_features, width, RUN_ROWS, rows, columns, warps=1,
+            np.int32(block_rows), n_features, width, RUN_ROWS, rows, columns, warps=warps,
         )  # fmt: skip
 
     def sort(self, labels: Array, n_clusters: int, block_rows: int) -> tuple[Array, Array]:
@@ -100,12 +106,12 @@ class Reducer:
         if not (prepared := launches.get((dtype, as_directions))):
             (n_clusters, n_features), (_, n_limbs, width) = centers.shape, sums.limbs.shape
             verify(self.backend, checks.check_means, None, n_features, as_directions)
-            rows, columns = elementwise_tile(max(n_features, 8), 256)
+            rows, columns, warps = block_for("take_means", n_features)
             prepared = launches[dtype, as_directions] = prepare(
                 self.card, center_kernels.take_means, ceil_div(n_clusters, rows),
                 sums.limbs, np.int32(sums.first_limb), np.int32(n_limbs), sums.moved,
                 np.int32(n_clusters), centers, centers, sums.moved, np.int32(dtype == np.float32),
-                int(as_directions), n_features, width, rows, columns, warps=8,
+                int(as_directions), n_features, width, rows, columns, warps=warps,
             )  # fmt: skip
         return prepared
 

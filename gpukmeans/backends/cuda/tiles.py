@@ -50,6 +50,26 @@ TILES = {
 SINGLE_TILE = Tile(64, 64, 16, 16, 8, 2)
 
 
+class Block(NamedTuple):
+    values: int  # that a program takes at a time
+    max_columns: int
+    warps: int
+    max_rows: int = 2048
+    min_columns: int = 1
+
+
+BLOCKS = {
+    "magnitude_range": Block(2048, 64, 8),
+    "encode_rows": Block(1024, 64, 4, max_rows=64),
+    "encode_centers": Block(1024, 512, 4, max_rows=8),
+    "move_rows": Block(128, 128, 1, max_rows=8),
+    "add_sorted_rows": Block(256, 64, 1),
+    "take_means": Block(256, 256, 8, min_columns=8),
+    "extrapolate": Block(256, 256, 8, min_columns=8),
+    "take_rows": Block(256, 256, 4),
+}
+
+
 def kind_of(card: DeviceInfo) -> str:
     if 90 <= card.capability < 120:
         return "hopper" if card.capability == 90 else "blackwell"
@@ -88,7 +108,8 @@ def choose_tile(
     return tile, round_up(n_features, tile.depth)
 
 
-def elementwise_tile(n_features: int, size: int) -> tuple[int, int]:
-    """Return rows and columns of a tile of `size` elements, for kernels that just read through."""
-    columns = min(power_of_two(n_features), 64)
-    return size // columns, columns
+def block_for(kernel: str, n_features: int) -> tuple[int, int, int]:
+    """Return the rows, columns and warps of a program, for a kernel that reads through a matrix."""
+    block = BLOCKS[kernel]
+    columns = min(power_of_two(max(n_features, block.min_columns)), block.max_columns)
+    return min(block.values // columns, block.max_rows), columns, block.warps

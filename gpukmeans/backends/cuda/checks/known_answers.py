@@ -38,6 +38,9 @@ def check_range(backend: Any, values: Array) -> Answers:
         found, wanted = backend.load(upload_like(X, values)), HOST.load(X)
         yield f"the largest value of {name}", found.largest, wanted.largest
         yield f"the smallest value of {name}", found.smallest, wanted.smallest
+        if found.sample is not None:
+            indices = np.arange(len(found.sample)) * (len(X) // len(found.sample))
+            yield f"the sample of {name}", found.sample, HOST.take(wanted, indices)
 
 
 def check_take(backend: Any, values: Array) -> Answers:

@@ -6,6 +6,7 @@ import triton.language as tl
 from gpukmeans.backends.cuda.kernels.distance import INFINITY, canonical
 from gpukmeans.backends.cuda.kernels.encoding import FASTEST, N_ACTIVE, N_OPEN
 from gpukmeans.backends.cuda.kernels.screens import HIT_BITS
+from gpukmeans.backends.cuda.kernels.summing import lowest_bit
 
 # Elements of `counters`: the rows that went through a screen, and the steps of the exact decision
 N_SCORED, N_STEPS = tl.constexpr(0), tl.constexpr(1)
@@ -70,32 +71,35 @@ def decide_candidates(
     METRIC: tl.constexpr,
     CENTERS: tl.constexpr,
     CLASSES: tl.constexpr,
+    ROWS: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    """One warp takes a row at a time. In a step it tries one column, in up to TILES tiles."""
-    n_steps = tl.zeros((), tl.int64)
-    for place in range(tl.program_id(0), tl.load(counts + N_OPEN), tl.num_programs(0)):
-        row = tl.load(open_rows + place)
-        rows = tl.zeros((1,), tl.int32) + row
-        best = tl.full((1, TILES), INFINITY, tl.float64)
-        label = tl.full((1, TILES), NO_CENTER, tl.int32)
-        for class_index in range(CLASSES):
-            word = tl.load(candidates + row.to(tl.int64) * CLASSES + class_index)
-            hits, tile = word & HIT_MASK, (word >> HIT_BITS) - 1
-            last = tl.where(tile < 0, (n_clusters - 1) // CENTERS, tile)
-            while hits != 0:
-                lowest = hits & -hits
-                hits ^= lowest
-                member = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
-                for first in range(tl.maximum(tile, 0), last + 1, TILES):
-                    # Spare lanes repeat a real center, which can do no harm.
-                    tiles = tl.minimum(first + tl.arange(0, TILES)[None, :], last)
-                    ids = tiles * CENTERS + member * CLASSES + class_index
-                    ids = tl.minimum(ids, n_clusters - 1)
-                    found = canonical(X, row_stride, column_stride, rows, centers, ids, D, METRIC)
-                    best, label = _keep_nearer(best, label, found, ids)
-                    n_steps += 1
-        tl.store(labels + rows, _winner(best, label))
+    """One warp takes ROWS rows. In a step each tries one of its columns, in up to TILES tiles."""
+    n_open, n_steps = tl.load(counts + N_OPEN), tl.zeros((), tl.int64)
+    classes = tl.arange(0, CLASSES)[None, :]
+    for start in range(tl.program_id(0) * ROWS, n_open, tl.num_programs(0) * ROWS):
+        places = start + tl.arange(0, ROWS)
+        rows = tl.load(open_rows + tl.minimum(places, n_open - 1))
+        words = tl.load(candidates + rows[:, None].to(tl.int64) * CLASSES + classes)
+        hits, only_tile = words & HIT_MASK, (words >> HIT_BITS) - 1
+        last_tile = tl.where(only_tile < 0, (n_clusters - 1) // CENTERS, only_tile)
+        tile = tl.maximum(only_tile, 0)
+        best = tl.full((ROWS, TILES), INFINITY, tl.float64)
+        label = tl.full((ROWS, TILES), NO_CENTER, tl.int32)
+        while tl.max(hits) != 0:
+            member = lowest_bit(hits)
+            waiting = tl.where(hits != 0, tile * CENTERS + member * CLASSES + classes, NO_CENTER)
+            chosen = tl.min(waiting, axis=1)[:, None]
+            # Spare lanes try some other real center, which can do no harm.
+            ids = tl.minimum(chosen, n_clusters) + tl.arange(0, TILES)[None, :] * CENTERS
+            ids = tl.minimum(ids, n_clusters - 1)
+            found = canonical(X, row_stride, column_stride, rows, centers, ids, D, METRIC)
+            best, label = _keep_nearer(best, label, found, ids)
+            tile = tl.where(waiting == chosen, tile + TILES, tile)
+            hits = tl.where(tile > last_tile, hits & (hits - 1), hits)
+            tile = tl.where(tile > last_tile, tl.maximum(only_tile, 0), tile)
+            n_steps += 1
+        tl.store(labels + rows, _winner(best, label), mask=places < n_open)
     tl.atomic_add(counters + N_STEPS, n_steps, mask=n_steps > 0, sem="relaxed")
     _end_assignment(counts, counters)
 

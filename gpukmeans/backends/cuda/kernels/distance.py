@@ -11,6 +11,8 @@ import triton.language as tl
 from gpukmeans.numerics import arithmetic, powers
 
 LANES = tl.constexpr(8)
+# A program with few distances waits for memory, so it asks for more columns at once.
+MAX_FEW_DISTANCES, LONG_UNROLL, SHORT_UNROLL = tl.constexpr(8), tl.constexpr(16), tl.constexpr(4)
 INFINITY = tl.constexpr(float("inf"))
 SHORTEST = tl.constexpr(arithmetic.SHORTEST)
 SMALLEST_NORMAL = tl.constexpr(powers.SMALLEST_NORMAL)
@@ -112,7 +114,9 @@ def canonical(
 ) -> tl.tensor:
     """Return the [A, B] canonical distances. Kernels are compiled with fusion off."""
     lanes = tl.zeros((rows.shape[0], ids.shape[1], LANES), tl.float64)
-    for start in tl.range(0, D, LANES, loop_unroll_factor=4):
+    IS_FEW: tl.constexpr = rows.shape[0] * ids.shape[1] <= MAX_FEW_DISTANCES
+    UNROLL: tl.constexpr = min(LONG_UNROLL if IS_FEW else SHORT_UNROLL, (D + LANES - 1) // LANES)
+    for start in tl.range(0, D, LANES, loop_unroll_factor=UNROLL):
         columns = start + tl.arange(0, LANES)[None, None, :]
         values = read(X, row_stride, column_stride, rows[:, None, None], columns, D)
         others = read(centers, D, 1, ids[:, :, None], columns, D)
@@ -174,7 +178,7 @@ def distance_matrix(
         X, row_stride, column_stride, tl.minimum(rows, n_rows - 1),
         centers, tl.minimum(ids, n_clusters - 1), D, METRIC,
     )  # fmt: skip
-    if ROOTS:
+    if ROOTS and not METRIC.is_angular:
         distances = root(distances, METRIC.p)
     cells = out + rows[:, None].to(tl.int64) * n_clusters + ids
     exists = (rows[:, None] < n_rows) & (ids < n_clusters)

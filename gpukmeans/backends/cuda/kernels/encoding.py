@@ -22,7 +22,7 @@ NORM = tl.constexpr(0)  # the squared norm less the margin
 WIDTH = tl.constexpr(1)  # twice the margin; infinite for a clamped point
 STEP = tl.constexpr(2)  # what one unit of the copy is worth
 # Elements of `terms`, which the frame's offset follows
-SCALE, FLOOR, CLAMP, GAMMA, BALANCE = (tl.constexpr(i) for i in range(5))
+SCALE, FLOOR, CLAMP, NORM_FACTOR, ERROR_FACTOR = (tl.constexpr(i) for i in range(5))
 OFFSET = tl.constexpr(8)
 # Elements of `counts`
 N_ACTIVE, N_OPEN, FASTEST = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
@@ -102,17 +102,17 @@ def _encode(
                 codes = tl.where(tl.abs(codes) < SMALLEST_HALF, 0.0, codes).to(tl.float16)
             residuals = values - codes.to(tl.float64)
         if METRIC.p == 2:
-            tl.store(copy + places[:, None].to(tl.int64) * PADDED + columns, codes)
+            targets = copy + places[:, None].to(tl.int64) * PADDED + columns
         else:
-            tl.store(copy + columns * stride + places[:, None], codes)
+            targets = copy + columns * stride + places[:, None]
+        tl.store(targets, codes, mask=columns < PADDED)
         norms += values * values
         errors += residuals * residuals
 
     norm, error = tl.sum(norms, axis=1), tl.sum(errors, axis=1)
-    length = tl.sqrt(norm) + tl.sqrt(error)
-    balance, floor, clamp = tl.load(terms + BALANCE), tl.load(terms + FLOOR), tl.load(terms + CLAMP)
-    margin = (balance + tl.load(terms + GAMMA)) * length * length + error / balance + floor * floor
-    margin = tl.minimum(margin, 2.0**120)
+    floor, clamp = tl.load(terms + FLOOR), tl.load(terms + CLAMP)
+    margin = norm * tl.load(terms + NORM_FACTOR) + error * tl.load(terms + ERROR_FACTOR)
+    margin = tl.minimum(margin + floor * floor, 2.0**120)
     norm_line = tl.where(places < n_rows, norm - margin, INFINITY)
     width_line = tl.where(norm < clamp * clamp, 2 * margin, INFINITY)
     lines = measures + places
@@ -168,8 +168,8 @@ def encode_centers(
     places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     ids = tl.minimum(places, n_clusters - 1)
     moved = tl.reshape(canonical(centers, D, 1, ids, previous, ids[:, None], D, METRIC), (ROWS,))
-    gap = tl.sqrt(2 * moved) if METRIC.is_angular else root(moved, METRIC.p)
-    drift = (gap * tl.load(terms + SCALE) + tl.load(terms + FLOOR)) * UP
+    distance = tl.sqrt(2 * moved) if METRIC.is_angular else root(moved, METRIC.p)
+    drift = (distance * tl.load(terms + SCALE) + tl.load(terms + FLOOR)) * UP
     drift = tl.minimum(drift, 2.0**100).to(tl.float32)
     tl.store(drifts + places, drift)
     # Floats that are not negative are ordered as their bits are.

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from gpukmeans.backends.cuda.kernels.distance import read
-from gpukmeans.backends.cuda.kernels.summing import digits_in, unpack
+from gpukmeans.backends.cuda.kernels.summing import digits_in, lowest_bit, unpack
 
 
 @triton.jit
@@ -52,39 +52,41 @@ def move_rows(
     n_moved: tl.tensor,  # INOUT
     D: tl.constexpr,
     WIDTH: tl.constexpr,
-    SCANNED: tl.constexpr,
+    SCANNED: tl.constexpr,  # at most 64
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Scan some labels, and move the rows whose label has changed, ROWS at a time.
+    """Scan SCANNED labels at a time, and move the rows whose label has changed, ROWS at a time.
 
     No array may be declared aligned. Then a lane holds one column in the load and in the atomics,
     which so fill their sectors and need no exchange between threads.
     """
-    scanned = tl.program_id(0) * SCANNED + tl.arange(0, SCANNED)
-    new = tl.load(labels + scanned, mask=scanned < n_rows, other=0)
-    old = tl.load(summed_labels + scanned, mask=scanned < n_rows, other=0)
-    shares = tl.load(weights + scanned * weight_stride, mask=new != old, other=0)
-    moves = (shares > 0).to(tl.int32)
-    count = tl.sum(moves)
-    if count > 0:
-        tl.atomic_add(n_moved, count.to(tl.int64), sem="relaxed")
-        # No weight is negative. Saying so spares a second copy of the loop.
-        _move(tl.abs(shares), limbs + D, old, new, first_limb, n_limbs, WIDTH)
-        ranks = tl.where(moves > 0, tl.cumsum(moves, 0) - 1, -1)
-        for first in range(0, count, ROWS):
-            wanted = first + tl.arange(0, ROWS)
-            rows = tl.sum(tl.where(ranks[None, :] == wanted[:, None], scanned[None, :], 0), axis=1)
-            rows, exists = rows[:, None], (wanted < count)[:, None]
-            target = tl.load(labels + rows, mask=exists, other=0)
-            source = tl.load(summed_labels + rows, mask=exists, other=0)
+    count, places = tl.zeros((), tl.int64), tl.arange(0, SCANNED)
+    for group in range(tl.program_id(0), tl.cdiv(n_rows, SCANNED), tl.num_programs(0)):
+        scanned = group * SCANNED + places
+        new = tl.load(labels + scanned, mask=scanned < n_rows, other=0)
+        old = tl.load(summed_labels + scanned, mask=scanned < n_rows, other=0)
+        shares = tl.load(weights + scanned * weight_stride, mask=new != old, other=0)
+        waiting = tl.sum((shares > 0).to(tl.int64) << places.to(tl.int64))  # a bit for each row
+        while waiting != 0:
+            chosen = tl.full((ROWS, 1), -1, tl.int32)
+            for place in tl.static_range(ROWS):
+                is_its = (tl.arange(0, ROWS)[:, None] == place) & (waiting != 0)
+                chosen = tl.where(is_its, lowest_bit(waiting), chosen)
+                count += (waiting != 0).to(tl.int64)
+                waiting &= waiting - 1
+            rows, exists = group * SCANNED + tl.maximum(chosen, 0), chosen >= 0
+            target, source = tl.load(labels + rows), tl.load(summed_labels + rows)
             share = tl.load(weights + rows * weight_stride, mask=exists, other=0)
             for start in range(0, D, COLUMNS):
                 columns = start + tl.arange(0, COLUMNS)[None, :]
                 terms = read(X, row_stride, column_stride, rows, columns, D) * share
                 _move(terms, limbs + columns, source, target, first_limb, n_limbs, WIDTH)
-    tl.debug_barrier()  # other threads may still be reading the old labels
-    tl.store(summed_labels + scanned, new, mask=new != old)
+            # No weight is negative. Saying so spares a second copy of the loop.
+            _move(tl.abs(share), limbs + D, source, target, first_limb, n_limbs, WIDTH)
+        tl.debug_barrier()  # other threads may still be reading the old labels
+        tl.store(summed_labels + scanned, new, mask=new != old)
+    tl.atomic_add(n_moved, count, mask=count > 0, sem="relaxed")
 
 
 @triton.jit

@@ -28,7 +28,7 @@ DOWN = tl.constexpr(1 - frame.SLACK)
 FAR = tl.constexpr(frame.FAR)
 UNIT_ROUNDOFF = tl.constexpr(frame.UNIT_ROUNDOFF)
 HIT_BITS = tl.constexpr(16)
-POWER_ERROR = tl.constexpr(2.0**-13)  # the share by which a rough float32 power can move a gap
+POWER_ERROR = tl.constexpr(2.0**-13)  # the share by which a rough float32 power can move a distance
 
 
 @triton.jit
@@ -63,8 +63,23 @@ def select_rows(
 
 
 @triton.jit
+def _gather(floats: tl.tensor) -> tl.tensor:
+    """Like `tl.load`, which would pass a product's results through shared memory first."""
+    code: tl.constexpr = "ld.global.b32 $0, [$1];"
+    return tl.inline_asm_elementwise(code, "=f,l", [floats.to(tl.int64)], tl.float32, True, 1)
+
+
+@triton.jit
+def _scatter(targets: tl.tensor, words: tl.tensor, mask: tl.tensor) -> None:
+    """Like `tl.store`, for 32-bit words. Threads that hold the same word each store it."""
+    code: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $3, 0; @p st.global.b32 [$1], $2; }"
+    given = [targets.to(tl.int64), words.to(tl.int32, bitcast=True), mask.to(tl.int32)]
+    tl.inline_asm_elementwise(code, "=r,l,r,r", given, tl.int32, False, 1)
+
+
+@triton.jit
 def _slack(near: tl.tensor, far: tl.tensor, error: tl.tensor) -> tl.tensor:
-    """From bounds on two gaps, which may each be off by `error` more."""
+    """From bounds on two distances, which may each be off by `error` more."""
     return (tl.minimum(far * DOWN - error, FAR) - (near + error) * UP) * DOWN
 
 
@@ -120,6 +135,8 @@ def screen_dots(
     center_stride = n_tiles * CENTERS
     IN_BYTES: tl.constexpr = row_copy.dtype.element_ty == tl.int8
     MEMBERS: tl.constexpr = CENTERS // CLASSES
+    norm = tl.load(row_measures + NORM * row_stride + rows)[:, None]
+    widths = tl.load(row_measures + WIDTH * row_stride + rows)
     if IN_BYTES:
         factor = -2.0 * tl.load(row_measures + STEP * row_stride + rows)[:, None]
     if DEPTH == PADDED:
@@ -145,47 +162,55 @@ def screen_dots(
             scores = tl.fma(dots.to(tl.float32) * steps, factor, norms)
         else:
             scores = tl.fma(dots, -2.0, norms)
-        least = tl.min(tl.reshape(scores, (ROWS, MEMBERS, CLASSES)), axis=1)
         if ONE_TILE:
-            column_least, class_least = scores, least
+            column_least = scores
         else:
+            least = tl.min(tl.reshape(scores, (ROWS, MEMBERS, CLASSES)), axis=1)
             column_least = tl.minimum(column_least, scores)
             class_tile = tl.where(least < class_least, tile, class_tile)
             class_second = tl.minimum(class_second, tl.maximum(class_least, least))
             class_least = tl.minimum(class_least, least)
 
+    # A key is a lower bound on the distance, with the member in its lowest bits.
     members, classes = tl.arange(0, MEMBERS)[None, :, None], tl.arange(0, CLASSES)[None, :]
-    by_class = tl.reshape(column_least, (ROWS, MEMBERS, CLASSES))
-    member = tl.min(tl.where(by_class == class_least[:, None, :], members, MEMBERS - 1), axis=1)
-    ids = class_tile * CENTERS + member * CLASSES + classes
-    best = tl.min(class_least, axis=1)
-    label = tl.min(tl.where(class_least == best[:, None], ids, center_stride), axis=1)
-    others = tl.where(columns[None, :] == (label % CENTERS)[:, None], INFINITY, column_least)
-    second = tl.min(others, axis=1)
+    bounds = tl.reshape(column_least + norm, (ROWS, MEMBERS, CLASSES))
+    key_mask = -MEMBERS | (row_stride >> 63).to(tl.int32)  # as a constant it costs an instruction
+    keys = bounds.to(tl.int32, bitcast=True) & key_mask | members
+    first_key = tl.min(keys, axis=1)
+    # The least key wraps round to the greatest unsigned number.
+    excess = (keys + ~first_key[:, None, :]).to(tl.uint32, bitcast=True)
+    rival_key = tl.min(excess, axis=1).to(tl.int32, bitcast=True) - ~first_key
+    first = (first_key & -MEMBERS).to(tl.float32, bitcast=True)
+    rival = (rival_key & -MEMBERS).to(tl.float32, bitcast=True)
+    ids = class_tile * CENTERS + (first_key & (MEMBERS - 1)) * CLASSES + classes
+    upper = first + _gather(center_measures + WIDTH * center_stride + ids)
     if not ONE_TILE:
-        second = tl.minimum(second, tl.min(class_second, axis=1))
+        # Where keys cannot order two members, the best tile may be that of the other.
+        upper = tl.where(rival > tl.maximum(first, 0.0), upper, INFINITY)
+        class_second += norm
+        rival = tl.minimum(rival, class_second)
 
-    widths = tl.load(row_measures + WIDTH * row_stride + rows)
-    limit = best + (widths + tl.load(center_measures + WIDTH * center_stride + label))
-    norm = tl.load(row_measures + NORM * row_stride + rows)
+    limit = tl.min(upper, axis=1) + widths
+    label = tl.min(tl.where(first == tl.min(first, axis=1)[:, None], ids, center_stride), axis=1)
+    second = tl.min(tl.where(ids == label[:, None], rival, first), axis=1)
     floor = tl.load(terms + FLOOR).to(tl.float32)
     exists = places < n_active
-    tl.store(labels + rows, label, mask=exists)
-    near, far = tl.sqrt(tl.maximum(limit + norm, 0.0)), tl.sqrt(tl.maximum(second + norm, 0.0))
-    tl.store(slack + rows, _slack(near, far, floor), mask=exists)
+    _scatter(labels + rows, label, exists)
+    near, far = tl.sqrt(tl.maximum(limit, 0.0)), tl.sqrt(tl.maximum(second, 0.0))
+    _scatter(slack + rows, _slack(near, far, floor), exists)
 
     is_open = exists & (second <= limit)
     if _append(open_rows, counts + N_OPEN, rows, is_open) > 0:
-        member_bits = tl.full(members.shape, 1, tl.int32) << members
-        hits = tl.sum(tl.where(by_class <= limit[:, None, None], member_bits, 0), axis=1)
+        is_hit = keys.to(tl.float32, bitcast=True) <= limit[:, None, None]
+        hits = tl.sum(tl.where(is_hit, tl.full(members.shape, 1, tl.int32) << members, 0), axis=1)
         words = tl.where(class_second <= limit[:, None], 0, class_tile + 1) << HIT_BITS | hits
-        cells = candidates + rows[:, None].to(tl.int64) * CLASSES + classes
-        tl.store(cells, words, is_open[:, None])
+        targets = candidates + rows[:, None].to(tl.int64) * CLASSES + classes
+        _scatter(targets, words, is_open[:, None])
 
 
 @triton.jit
 def _rounding_error(length: tl.tensor, terms: tl.tensor) -> tl.tensor:
-    """Rounding the two points moves a gap by u (|x| + |c|) <= u (2 |x| + the gap)."""
+    """Rounding the two points moves a distance r by u (|x| + |c|) <= u (2 |x| + r)."""
     error = 4 * UNIT_ROUNDOFF * length + tl.load(terms + FLOOR).to(tl.float32)
     return tl.where(length < tl.load(terms + CLAMP).to(tl.float32) / 2, error, INFINITY)
 

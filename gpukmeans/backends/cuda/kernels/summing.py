@@ -16,6 +16,7 @@ LOWEST_BIT = tl.constexpr(fixed_point.LOWEST_BIT)
 MAGNITUDE_BITS = tl.constexpr(fixed_point.MAGNITUDE_BITS)
 FRACTION_BITS = tl.constexpr(fixed_point.FRACTION_BITS)
 UNIT_EXPONENT = tl.constexpr(fixed_point.UNIT_EXPONENT)
+SAMPLED_COLUMNS = tl.constexpr(256)
 
 
 @triton.jit
@@ -25,11 +26,19 @@ def magnitude_range(
     column_stride: tl.tensor,
     n_rows: tl.tensor,
     extremes: tl.tensor,  # INOUT, from zero: the largest magnitude, and the smallest above zero
+    n_sampled: tl.tensor,  # the bits of so many rows, evenly spaced, follow the extremes
     D: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """Both come as bits. Those of the smallest are flipped, so that it too is a maximum."""
+    for place in range(tl.program_id(0), n_sampled, tl.num_programs(0)):
+        row = place * (n_rows // n_sampled)
+        for start in range(0, D, SAMPLED_COLUMNS):
+            some = start + tl.arange(0, SAMPLED_COLUMNS)
+            sample = read(X, row_stride, column_stride, row, some, D).to(tl.int64, bitcast=True)
+            tl.store(extremes + 2 + place * D + some, sample, mask=some < D)
+
     largest = tl.zeros((ROWS, COLUMNS), tl.int64)
     smallest = tl.full((ROWS, COLUMNS), MAGNITUDE_BITS, tl.int64)
     for tile in range(tl.program_id(0), tl.cdiv(n_rows, ROWS), tl.num_programs(0)):
@@ -42,6 +51,12 @@ def magnitude_range(
             smallest = tl.where(bits == 0, smallest, tl.minimum(smallest, bits))
     tl.atomic_max(extremes, tl.max(largest), sem="relaxed")
     tl.atomic_max(extremes + 1, tl.min(smallest) ^ MAGNITUDE_BITS, sem="relaxed")
+
+
+@triton.jit
+def lowest_bit(bits: tl.tensor) -> tl.tensor:
+    """Return the position of the lowest bit that is set."""
+    return ((bits & -bits).to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 0xFF) - 127
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """Copies to the host that are queued now and waited for later."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cupy
@@ -10,6 +11,13 @@ from cupy.cuda import runtime
 from gpukmeans.numerics.types import Array, HostArray
 
 MAX_PINNED_BYTES = 1 << 22
+SIDE = False
+
+
+@cache
+def _copy_stream(device: int) -> Any:
+    """A copy among the kernels of a stream would hold up the next one."""
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def download_all(arrays: Sequence[Array]) -> list[HostArray]:
@@ -23,7 +31,7 @@ def download_all(arrays: Sequence[Array]) -> list[HostArray]:
                 array.get(out=buffer, blocking=False)
     finally:
         cupy.cuda.get_current_stream().synchronize()
-    return [buffer.copy() for buffer in buffers]
+    return buffers
 
 
 class Download:
@@ -33,11 +41,15 @@ class Download:
         self.is_pending, self.n_started = False, 0
         self._host: HostArray = cupyx.empty_pinned(shape, dtype)
         self._address, self._event = self._host.ctypes.data, cupy.cuda.Event(disable_timing=True)
+        self._stream, self._source = _copy_stream(runtime.getDevice()).ptr, None
 
     def start(self, array: Array, stream: int) -> int:
         """Queue the copy of a contiguous array, and return its number."""
         self.is_pending, self.n_started = True, self.n_started + 1
-        kind = runtime.memcpyDeviceToHost
+        kind, self._source = runtime.memcpyDeviceToHost, array
+        if SIDE:
+            runtime.eventRecord(self._event.ptr, stream)
+            runtime.streamWaitEvent(stream := self._stream, self._event.ptr)
         runtime.memcpyAsync(self._address, array.data.ptr, self._host.nbytes, kind, stream)
         runtime.eventRecord(self._event.ptr, stream)
         return self.n_started
