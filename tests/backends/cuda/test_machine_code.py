@@ -13,7 +13,7 @@ import pytest
 import triton
 from triton.compiler.code_generator import CodeGenerator
 
-from gpukmeans.backends.cuda import discovery, kernels, launcher
+from gpukmeans.backends.cuda import backend, discovery, kernels, launcher
 from gpukmeans.backends.cuda.checks import first_use
 from gpukmeans.backends.cuda.tiles import HALF, TILES
 from gpukmeans.backends.sparse import cuda as sparse_kernels
@@ -56,7 +56,8 @@ def compiled_for(machine, monkeypatch):
         launch_every_kernel(card, shapes)
         return found
 
-    return compiled_for
+    yield compiled_for
+    backend._one.cache_clear()  # no kernel has filled it
 
 
 def test_machine_code(compiled_for, capability, shape):

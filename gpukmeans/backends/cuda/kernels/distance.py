@@ -114,8 +114,8 @@ def canonical(
 ) -> tl.tensor:
     """Return the [A, B] canonical distances. Kernels are compiled with fusion off."""
     lanes = tl.zeros((rows.shape[0], ids.shape[1], LANES), tl.float64)
-    IS_FEW: tl.constexpr = rows.shape[0] * ids.shape[1] <= MAX_FEW_DISTANCES
-    UNROLL: tl.constexpr = min(LONG_UNROLL if IS_FEW else SHORT_UNROLL, (D + LANES - 1) // LANES)
+    IS_FEW: tl.constexpr = rows.shape[0] * ids.shape[1] <= MAX_FEW_DISTANCES and METRIC.p == 2
+    UNROLL: tl.constexpr = min(LONG_UNROLL, (D + LANES - 1) // LANES) if IS_FEW else SHORT_UNROLL
     for start in tl.range(0, D, LANES, loop_unroll_factor=UNROLL):
         columns = start + tl.arange(0, LANES)[None, None, :]
         values = read(X, row_stride, column_stride, rows[:, None, None], columns, D)
