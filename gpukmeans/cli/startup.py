@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans.backends import selection
+from gpukmeans.backends.job import Job
 
 SWITCH_SECONDS = 5e-5  # by default, each call to Arrow or NumPy would wait 5 ms for the GIL
 
@@ -33,7 +34,7 @@ def background_thread() -> Iterator[Executor]:
 
 def check_device(device: str) -> None:
     """Refuse an unusable device before the file is read, rather than when the fit begins."""
-    selection.select_backend(device, None, selection.Job(np.zeros((1, 1)), 1))
+    selection.select_backend(device, None, Job(np.zeros((1, 1)), 1))
 
 
 def import_estimators() -> None:

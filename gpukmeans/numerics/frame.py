@@ -18,7 +18,7 @@ CLAMP = 2.0**40
 FAR = 2.0**30
 UNIT_ROUNDOFF = 2.0**-24
 # Bounds are widened by this fraction, for their own rounding and that of the canonical distance.
-SLACK = 2.0**-20
+RELATIVE_MARGIN = 2.0**-20
 SAMPLE_ROWS = 255
 MAX_SCREENED_CLUSTERS = 2_000_000  # the GPU numbers their tiles in 15 bits
 MAX_GAMMA = 1 / 16  # the derivation of the bounds assumes this
@@ -44,9 +44,9 @@ def can_screen(n_features: int, n_clusters: int) -> bool:
     return gamma_of(n_features) < MAX_GAMMA and n_clusters <= MAX_SCREENED_CLUSTERS
 
 
-def sample_indices(n_rows: int) -> HostArray:
+def sample_indices(n_rows: int, count: int = SAMPLE_ROWS) -> HostArray:
     """Return rows spread over the data. They affect only speed, never a result."""
-    count = min(n_rows, SAMPLE_ROWS)
+    count = min(n_rows, count)
     return np.arange(count) * n_rows // count
 
 

@@ -12,7 +12,11 @@ from gpukmeans.backends.cuda import tiles
 from gpukmeans.backends.cuda.assigner import CudaAssigner, ScreenedRows, verify_screen
 from gpukmeans.backends.cuda.checks import known_answers as checks
 from gpukmeans.backends.cuda.checks.first_use import verify
-from gpukmeans.backends.cuda.cupy_backend import MULTIPROCESSORS_PER_THREAD, CupyBackend
+from gpukmeans.backends.cuda.cupy_backend import (
+    MULTIPROCESSORS_PER_THREAD,
+    CupyBackend,
+    sample_size,
+)
 from gpukmeans.backends.cuda.device_info import DeviceInfo
 from gpukmeans.backends.cuda.fallback import give_up_kernels, or_array_operations
 from gpukmeans.backends.cuda.kernels import centers as center_kernels
@@ -26,7 +30,7 @@ from gpukmeans.backends.cuda.launcher import (
 )
 from gpukmeans.backends.cuda.reduction import Reducer
 from gpukmeans.backends.cuda.sparse import TritonSparseBackend
-from gpukmeans.backends.cuda.tiles import elementwise_tile
+from gpukmeans.backends.cuda.tiles import block_for
 from gpukmeans.backends.cuda.transfer import status
 from gpukmeans.backends.cuda.transfer.download import Download
 from gpukmeans.backends.job import Job
@@ -45,7 +49,7 @@ SUMMED_ROWS = 4096
 SCORED_ROWS = 32
 DRAWN_ROWS, DRAWS = 1024, 128
 COUNTERS, MAX_COUNT_COPIES = 1024, 64  # that `count_labels` spreads its atomics over
-MAX_SPARE_BYTES = 1 << 18  # of centers that are read in case they are wanted
+MAX_SPARE_BYTES = 1 << 21  # of centers that are read in case they are wanted
 MAX_SAMPLED_FEATURES = 1024  # up to which `load` brings the frame's sample along
 
 
@@ -89,46 +93,41 @@ class TritonBackend(CupyBackend):
     def load(self, values: Array, metric: Metric = EUCLIDEAN) -> Rows:
         n_rows, n_features = values.shape
         # The sample comes in the same read as the range. Rows on the host need no read.
-        is_sampled = not isinstance(values, np.ndarray) and 1 < n_features <= MAX_SAMPLED_FEATURES
-        indices = frame.sample_indices(n_rows)
-        found = self.zeros(2 + len(indices) * n_features * is_sampled)
+        is_sampled = not isinstance(values, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES
+        n_sampled = sample_size(n_rows, n_features)
+        found = self.zeros(2 + n_sampled * n_features * is_sampled)
 
         def measure(part: Array) -> None:
             verify(self, checks.check_range, part)
-            rows, columns = elementwise_tile(n_features, 2048)
-            n_programs = min(ceil_div(len(part), rows), 8 * self.n_multiprocessors)
+            rows, columns, warps = block_for("magnitude_range", n_features)
+            n_programs = min(ceil_div(len(part), rows), 64 // warps * self.n_multiprocessors)
             launch(
                 self.card, summing.magnitude_range, n_programs,
-                *matrix_arguments(part), np.int32(len(part)), found, n_features, rows, columns,
-                warps=8,
+                *matrix_arguments(part), np.int32(len(part)), found,
+                np.int32(n_sampled * is_sampled), n_features, rows, columns, warps=warps,
             )  # fmt: skip
 
         given, values = values, self.put(values, on_arrival=measure)
-        if is_sampled:
-            self._take(values, self.put(indices), found[2:].view(np.float64))
         bits = found.get()
         extremes = [bits[0], min(bits[1] ^ limbs.MAGNITUDE_BITS, limbs.INFINITY_BITS)]
         largest, smallest = np.array(extremes).view(np.float64).tolist()
         sample = bits[2:].view(np.float64).reshape(-1, n_features) if is_sampled else None
         if isinstance(given, np.ndarray) and n_features <= MAX_SAMPLED_FEATURES:
-            sample = given[indices]
+            sample = given[frame.sample_indices(n_rows, n_sampled)]
         return Rows(values, largest, smallest, metric, sample)
 
     @or_array_operations
     def take(self, rows: Rows, indices: Array) -> Array:
-        taken = cupy.empty((len(indices), rows.values.shape[1]), np.float64)
+        values, taken = rows.values, cupy.empty((len(indices), rows.values.shape[1]), np.float64)
         if len(indices):
-            self._take(rows.values, cupy.ascontiguousarray(indices, np.int64), taken)
+            verify(self, checks.check_take, values)
+            n_rows, columns, warps = block_for("take_rows", values.shape[1])
+            launch(
+                self.card, center_kernels.take_rows, ceil_div(len(indices), n_rows),
+                *matrix_arguments(values), cupy.ascontiguousarray(indices, np.int64),
+                np.int32(len(indices)), taken, values.shape[1], n_rows, columns, warps=warps,
+            )  # fmt: skip
         return taken
-
-    def _take(self, values: Array, indices: Array, out: Array) -> None:
-        verify(self, checks.check_take, values)
-        rows, columns = elementwise_tile(values.shape[1], 256)
-        launch(
-            self.card, center_kernels.take_rows, ceil_div(len(indices), rows),
-            *matrix_arguments(values), indices, np.int32(len(indices)), out,
-            values.shape[1], rows, columns,
-        )  # fmt: skip
 
     # Distances
 
@@ -192,7 +191,7 @@ class TritonBackend(CupyBackend):
         n_problems, n_clusters, n_features = centers.shape
         n_rows = len(labels) // n_problems
         launch(
-            self.card, decision.decide_in_stack, len(problems) * ceil_div(n_rows, BATCH_ROWS),
+            self.card, decision.decide_in_batch, len(problems) * ceil_div(n_rows, BATCH_ROWS),
             *matrix_arguments(rows.values), np.int32(n_rows), centers, np.int32(n_clusters),
             self.put(problems.astype(np.int32)), labels,
             n_features, rows.metric, BATCH_ROWS, BATCH_CENTERS, warps=8,
@@ -245,12 +244,12 @@ class TritonBackend(CupyBackend):
         if not (prepared := self._extrapolations.get(key)):
             (n_clusters, n_features), as_directions = points.shape, metric.is_angular
             verify(self, checks.check_extrapolation, None, n_features, as_directions)
-            rows, columns = elementwise_tile(max(n_features, 8), 256)
+            rows, columns, warps = block_for("extrapolate", n_features)
             prepared = self._extrapolations[key] = prepare(
                 self.card, center_kernels.extrapolate, ceil_div(n_clusters, rows),
                 points, earlier, np.float64(share), np.float64(bound), np.int32(n_clusters),
                 centers, np.int32(dtype == np.float32), int(as_directions), n_features, rows,
-                columns, warps=8,
+                columns, warps=warps,
             )  # fmt: skip
         prepared.set_float("share", share)
         prepared.run(points=points, earlier=earlier, centers=centers)
@@ -268,30 +267,30 @@ class TritonBackend(CupyBackend):
         return limbs.to_fraction(total.get())
 
     @or_array_operations
-    def count(self, labels: Array, n_clusters: int, weights: Array | None, rate: float) -> Array:
+    def count(self, labels: Array, n_clusters: int, weights: Array | None, scale: float) -> Array:
         verify(self, checks.check_counts)
         n_copies = _count_copies(n_clusters)
         counts = self.zeros(n_copies * n_clusters)
         launch(
             self.card, summing.count_labels, ceil_div(len(labels), SUMMED_ROWS),
-            labels, *self.weight_arguments(weights), np.float64(rate), np.int32(len(labels)),
+            labels, *self.weight_arguments(weights), np.float64(scale), np.int32(len(labels)),
             counts, np.int32(n_copies), np.int32(n_clusters), SUMMED_ROWS, warps=8,
         )  # fmt: skip
         return counts.reshape(n_copies, n_clusters)
 
     @or_array_operations
-    def draw(self, shares: Array, uniforms: HostArray) -> tuple[HostArray, float]:
+    def draw(self, costs: Array, uniforms: HostArray) -> tuple[HostArray, float]:
         verify(self, checks.check_draws)
-        n_rows, n_bits, n_draws = np.int32(len(shares)), len(shares).bit_length(), len(uniforms)
-        rate = shares.max(), np.int64(TOTAL_BITS - n_bits)
-        tickets, found = cupy.empty(len(shares), np.int64), cupy.empty(n_draws + 1, np.int64)
+        n_rows, n_bits, n_draws = np.int32(len(costs)), len(costs).bit_length(), len(uniforms)
+        scale = costs.max(), np.int64(TOTAL_BITS - n_bits)
+        units, found = cupy.empty(len(costs), np.int64), cupy.empty(n_draws + 1, np.int64)
         launch(
-            self.card, sampling.issue_tickets, ceil_div(len(shares), DRAWN_ROWS),
-            shares, n_rows, *rate, tickets, DRAWN_ROWS,
+            self.card, sampling.quantize_costs, ceil_div(len(costs), DRAWN_ROWS),
+            costs, n_rows, *scale, units, DRAWN_ROWS,
         )  # fmt: skip
         launch(
-            self.card, sampling.find_holders, n_draws // DRAWS + 1,
-            tickets.cumsum(), n_rows, np.int32(n_bits), *rate, self.put(uniforms),
+            self.card, sampling.inverse_cdf, n_draws // DRAWS + 1,
+            units.cumsum(), n_rows, np.int32(n_bits), *scale, self.put(uniforms),
             np.int32(n_draws), found, DRAWS,
         )  # fmt: skip
         rows = found.get()

@@ -13,7 +13,7 @@ import pytest
 import triton
 from triton.compiler.code_generator import CodeGenerator
 
-from gpukmeans.backends.cuda import kernels, launcher
+from gpukmeans.backends.cuda import cupy_backend, kernels, launcher
 from gpukmeans.backends.cuda import sparse as sparse_kernels
 from gpukmeans.backends.cuda.checks import first_use
 from gpukmeans.backends.cuda.loading import open_backend
@@ -57,7 +57,8 @@ def compiled_for(machine, monkeypatch):
         launch_every_kernel(card, shapes)
         return found
 
-    return compiled_for
+    yield compiled_for
+    cupy_backend._one.cache_clear()  # no kernel has filled it
 
 
 def test_machine_code(compiled_for, capability, shape):

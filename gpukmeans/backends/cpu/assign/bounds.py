@@ -12,10 +12,10 @@ from gpukmeans.backends.cpu.jit.compiling import inline, kernel
 from gpukmeans.backends.cpu.jit.simd import Vec
 from gpukmeans.backends.cpu.ops import terms
 from gpukmeans.backends.cpu.ops.distance import distance
-from gpukmeans.numerics.frame import CLAMP, FAR, SLACK, Frame
+from gpukmeans.numerics.frame import CLAMP, FAR, RELATIVE_MARGIN, Frame
 from gpukmeans.numerics.types import HostArray
 
-UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
+UP, DOWN = np.float32(1 + RELATIVE_MARGIN), np.float32(1 - RELATIVE_MARGIN)
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 INFINITY = np.float32(np.inf)
 
@@ -35,8 +35,8 @@ def upper_bound(score: Vec, floor: float, row_norm: Vec, gamma: float) -> Vec:
 def exact_bounds(found: float, frame: Frame) -> tuple[np.float32, np.float32]:
     """Return the lower and upper bound that follow from a canonical distance."""
     norm = terms.norm(frame.metric, found) * frame.scale
-    lower = min(norm * (1 - SLACK) - frame.floor, FAR)
-    return np.float32(lower), np.float32((norm + frame.floor) * (1 + SLACK))
+    lower = min(norm * (1 - RELATIVE_MARGIN) - frame.floor, FAR)
+    return np.float32(lower), np.float32((norm + frame.floor) * (1 + RELATIVE_MARGIN))
 
 
 @inline

@@ -21,19 +21,19 @@ def _zeros(like: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _to_float(
-    cells: tl.tensor, first_limb: tl.tensor, n_limbs: tl.tensor, WIDTH: tl.constexpr
+    lowest: tl.tensor, first_limb: tl.tensor, n_limbs: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """Round the sums whose lowest limbs are at `cells`, step for step as `limbs.to_float` does."""
-    carry = _zeros(cells)
+    """Round the sums whose lowest limbs are at `lowest`, step for step as `limbs.to_float` does."""
+    carry = _zeros(lowest)
     for j in range(n_limbs):
-        carry = (carry + tl.load(cells + j * WIDTH)) >> LIMB_BITS
+        carry = (carry + tl.load(lowest + j * WIDTH)) >> LIMB_BITS
     sign = tl.where(carry < 0, -1, 1)
 
-    carry, last, before_last, rest = _zeros(cells), _zeros(cells), _zeros(cells), _zeros(cells)
-    top, middle, low, sticky = _zeros(cells), _zeros(cells), _zeros(cells), _zeros(cells)
-    top_limb = _zeros(cells)
+    carry, last, before_last, rest = _zeros(lowest), _zeros(lowest), _zeros(lowest), _zeros(lowest)
+    top, middle, low, sticky = _zeros(lowest), _zeros(lowest), _zeros(lowest), _zeros(lowest)
+    top_limb = _zeros(lowest)
     for j in range(n_limbs + 1):
-        carry += sign * tl.load(cells + j * WIDTH, mask=j < n_limbs, other=0)
+        carry += sign * tl.load(lowest + j * WIDTH, mask=j < n_limbs, other=0)
         digit = carry & DIGIT_MASK
         leads = digit != 0
         top, middle = tl.where(leads, digit, top), tl.where(leads, last, middle)
@@ -84,24 +84,24 @@ def take_means(
     sums = limbs + clusters[:, None].to(tl.int64) * n_limbs * WIDTH
     weight = _to_float(sums + D, first_limb, n_limbs, WIDTH)
     divisor = tl.where(weight == 0, INFINITY, weight)
-    for turn in tl.static_range(1 + AS_DIRECTIONS):
-        if turn == 1:  # the means become directions
+    for stage in tl.static_range(1 + AS_DIRECTIONS):
+        if stage == 1:  # the means become directions
             divisor = _lengths_of_stored(new, clusters[:, None], D)
         for start in range(0, D, COLUMNS):
             columns = start + tl.arange(0, COLUMNS)[None, :]
-            cells, is_own = (
+            targets, is_own = (
                 new + clusters[:, None].to(tl.int64) * D + columns,
                 exists & (columns < D),
             )
-            if turn == 0:
+            if stage == 0:
                 mean = _to_float(sums + tl.minimum(columns, D), first_limb, n_limbs, WIDTH)
             else:  # a spare lane would read a center while its owner writes it
-                mean = tl.load(cells, mask=is_own, other=0)
+                mean = tl.load(targets, mask=is_own, other=0)
             mean /= divisor
-            if turn == AS_DIRECTIONS:
+            if stage == AS_DIRECTIONS:
                 kept = read(old, D, 1, clusters[:, None], columns, D)
                 mean = tl.where(divisor == INFINITY, kept, _rounded(mean, as_float32))
-            tl.store(cells, mean, mask=is_own)
+            tl.store(targets, mean, mask=is_own)
 
     tl.debug_barrier()  # other threads read the means back, in the canonical lanes
     shifts = canonical(new, D, 1, clusters, old, clusters[:, None], D, SQUARES)
@@ -129,8 +129,8 @@ def extrapolate(
     """See `protocol.Backend.extrapolate`."""
     places = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     clusters = tl.minimum(places, n_clusters - 1)
-    for turn in tl.static_range(1 + AS_DIRECTIONS):
-        if turn == 1:
+    for stage in tl.static_range(1 + AS_DIRECTIONS):
+        if stage == 1:
             lengths = _lengths_of_stored(centers, clusters, D)
         for start in range(0, D, COLUMNS):
             columns = start + tl.arange(0, COLUMNS)[None, :]
@@ -139,12 +139,12 @@ def extrapolate(
             value = tl.where(share == 0, value, value + share * step)
             if not AS_DIRECTIONS:
                 value = tl.where(value > bound, bound, tl.where(value < -bound, -bound, value))
-            if turn == 1:
+            if stage == 1:
                 value = tl.where((lengths == INFINITY) & (columns == 0), 1.0, value / lengths)
-            if turn == AS_DIRECTIONS:
+            if stage == AS_DIRECTIONS:
                 value = _rounded(value, as_float32)
-            cells = centers + clusters.to(tl.int64) * D + columns
-            tl.store(cells, value, mask=(places < n_clusters) & (columns < D))
+            targets = centers + clusters.to(tl.int64) * D + columns
+            tl.store(targets, value, mask=(places < n_clusters) & (columns < D))
 
 
 @triton.jit
@@ -164,5 +164,5 @@ def take_rows(
     for start in range(0, D, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)[None, :]
         values = read(X, row_stride, column_stride, rows, columns, D)
-        cells = out + places.to(tl.int64) * D + columns
-        tl.store(cells, values, mask=(places < n_indices) & (columns < D))
+        targets = out + places.to(tl.int64) * D + columns
+        tl.store(targets, values, mask=(places < n_indices) & (columns < D))

@@ -23,7 +23,7 @@ def download_all(arrays: Sequence[Array]) -> list[HostArray]:
                 array.get(out=buffer, blocking=False)
     finally:
         cupy.cuda.get_current_stream().synchronize()
-    return [buffer.copy() for buffer in buffers]
+    return buffers
 
 
 class Download:

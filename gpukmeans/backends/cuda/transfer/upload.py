@@ -33,10 +33,10 @@ def _upload_in_chunks(array: HostArray, on_arrival: Callable[[Array], None]) -> 
     buffers = [cupyx.empty_pinned(array[chunk].shape, array.dtype) for chunk in chunks[:2]]
     sent: list[cupy.cuda.Event] = []
     try:
-        for turn, chunk in enumerate(chunks):
-            if turn >= 2:
-                sent[turn - 2].synchronize()
-            buffer = buffers[turn % 2][: chunk.stop - chunk.start]
+        for index, chunk in enumerate(chunks):
+            if index >= 2:
+                sent[index - 2].synchronize()
+            buffer = buffers[index % 2][: chunk.stop - chunk.start]
             _copy(array[chunk], buffer)
             result[chunk].set(buffer, stream)
             sent.append(stream.record())
