@@ -65,7 +65,7 @@ def standardized(numbers: pd.DataFrame) -> pd.DataFrame:
 
 
 def one_hot(table: pd.DataFrame, codes: list[int], scale: float) -> np.ndarray:
-    """The usual preparation: standardized numbers with the mean for missing ones, and indicators."""
+    """The usual preparation: standardized numbers, the mean for missing ones, and indicators."""
     table = table.replace("?", None)
     numbers = table.drop(columns=codes).apply(pd.to_numeric, errors="coerce")
     numbers = numbers.dropna(axis=1, how="all")

@@ -47,10 +47,10 @@ def time_screen(screen: str, n_rows: int, n_features: int, n_clusters: int) -> f
     from gpukmeans.backends.cuda.assigner import ScreenedRows
 
     backend = open_backend(None)
-    X = backend.put(np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32))
-    centers = X[:n_clusters].astype(np.float64)
+    X = np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32)
+    rows, centers = backend.load(X), backend.put(X[:n_clusters].astype(np.float64))
     try:
-        screened = ScreenedRows(backend, X, n_clusters, backend.frame_of(X), screen)
+        screened = ScreenedRows(backend, rows.values, n_clusters, backend.frame_of(rows), screen)
     except DeviceError:
         return math.inf
     seconds = []
@@ -58,7 +58,7 @@ def time_screen(screen: str, n_rows: int, n_features: int, n_clusters: int) -> f
         screened.restart()
         with backend.active():  # which ends by waiting for the card
             start = time.perf_counter()
-            screened.assign(centers)
+            screened.assign(rows, centers)
         seconds.append(time.perf_counter() - start)
     return min(seconds)
 
