@@ -10,6 +10,7 @@ from gpukmeans.functions.model_selection import KSelection, select_k
 from gpukmeans.functions.pairwise import pairwise_distances
 from gpukmeans.functions.saving import load, save
 from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
+from gpukmeans.functions.stability import stability
 from gpukmeans.runtime.errors import DeviceError
 from gpukmeans.tables.inference import infer_types
 
@@ -31,4 +32,5 @@ __all__ = [
     "select_k",
     "silhouette_samples",
     "silhouette_score",
+    "stability",
 ]

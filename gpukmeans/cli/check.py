@@ -16,6 +16,7 @@ from gpukmeans.backends.protocol import Backend
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs.datasets import Loaded
+from gpukmeans.inputs.missing import CompleteRows
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import DeviceError
 
@@ -81,7 +82,7 @@ def _fit(backend: Backend, X: HostArray, n_clusters: int) -> tuple[object, ...]:
     model = KMeans(n_clusters, random_state=0)
     with backend.active():
         data = Dataset.whole(backend, X, None)
-        model._fit_loaded(X, Loaded(data, None, np.inf, backend.device))
+        model._fit_loaded(X, Loaded(data, None, np.inf, backend.device), CompleteRows(X))
     return model.labels_.tolist(), model.cluster_centers_.tolist(), model.inertia_, model.n_iter_
 
 

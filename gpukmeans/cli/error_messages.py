@@ -13,6 +13,7 @@ TERMS = {
     "matrix": "The matrix",
     "categorical": "--categorical",
     "numeric": "--numeric",
+    "missing_advice": " Fill in or drop missing values first.",
 }
 
 

@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpukmeans.algorithms.search import Seeder, seed_at_random, seed_by_distance
 from gpukmeans.backends.job import Job
 from gpukmeans.backends.selection import device_names
-from gpukmeans.estimators.query import LazyQuery, Query
+from gpukmeans.estimators.query import LazyQuery, OmittingQuery, Query
 from gpukmeans.inputs.datasets import Loaded
 from gpukmeans.inputs.initial_centers import given_centers
-from gpukmeans.inputs.sources import is_dask
+from gpukmeans.inputs.sources import Sliceable, is_dask
 from gpukmeans.inputs.validation import as_matrix, as_sparse_or_source
 from gpukmeans.numerics.types import Array
 from gpukmeans.persistence.pickles import PlainPickleMixin
@@ -35,6 +35,7 @@ class CenterModel(
 ):
     """A subclass has the parameters below and `device`, and a `fit` for `cluster_centers_`."""
 
+    nan_policy = "raise"  # for a subclass, or an older pickle, that lacks the parameter
     _random_restarts: ClassVar[int]  # what n_init="auto" means for "random" or a callable
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
@@ -84,23 +85,28 @@ class CenterModel(
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _query(self, X: Any) -> Query | LazyQuery:
+    def _query(self, X: Any) -> Query | LazyQuery | OmittingQuery:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        matrix = as_sparse_or_source(X)
         centers = as_matrix(self.cluster_centers_, "cluster_centers_")
-        self._check_columns(X, reset=False)
-        job = self._query_job(matrix)
-        device = device_names(self.device)[0]
+        device, omits = device_names(self.device)[0], self.nan_policy == "omit"
         if is_dask(X):
-            return LazyQuery(job, centers, device, self.n_threads)
-        try:
-            return Query(X, job, centers, device, self.n_threads)
-        except DeviceError:
-            if getattr(self, "device_", "cpu") == "cpu":
-                raise
-            # It was fitted on a GPU, and loaded where that one is absent.
-            return Query(X, job, centers, "auto", self.n_threads)
+            matrix = Sliceable(X, lambda block: block) if omits else as_sparse_or_source(X)
+            self._check_columns(X, reset=False)
+            return LazyQuery(self._query_job(matrix), centers, device, self.n_threads, omits)
+
+        def query_of(rows: Any) -> Query:
+            job = self._query_job(as_sparse_or_source(rows))
+            self._check_columns(X, reset=False)
+            try:
+                return Query(X, job, centers, device, self.n_threads)
+            except DeviceError:
+                if getattr(self, "device_", "cpu") == "cpu":
+                    raise
+                # It was fitted on a GPU, and loaded where that one is absent.
+                return Query(X, job, centers, "auto", self.n_threads)
+
+        return OmittingQuery(X, query_of) if omits else query_of(X)
 
     @staticmethod
     def _check_names(X: Any) -> None:

@@ -1,6 +1,8 @@
 """The scikit-learn face of k-means."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -21,9 +23,16 @@ from gpukmeans.execution.assignment import Assignment
 from gpukmeans.execution.dataset import Dataset
 from gpukmeans.inputs import tensors, validation
 from gpukmeans.inputs.datasets import Loaded, loaded
+from gpukmeans.inputs.missing import CompleteRows, complete_rows
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.sparse import refuse_with_sparse
-from gpukmeans.inputs.validation import as_bytes, as_matrix, as_metric, as_sparse_or_source
+from gpukmeans.inputs.validation import (
+    as_bytes,
+    as_matrix,
+    as_metric,
+    as_sparse_or_source,
+    as_weights,
+)
 from gpukmeans.numerics.types import Array, HostArray
 from gpukmeans.persistence.checkpoints import Checkpoint, digest_of, digest_of_generator
 from gpukmeans.runtime.errors import Message
@@ -78,6 +87,9 @@ class KMeans(CallbackSupportMixin, CenterModel):
         more are streamed. None follows the free memory. See docs/scale.md#beyond-memory.
     checkpoint : path or None, default=None
         A file of the fit's progress, from which a killed fit resumes; see docs/scale.md#long-fits.
+    nan_policy : {"raise", "omit"}, default="raise"
+        What to do with a row that has a NaN or a masked value. "omit" leaves it out, and gives it
+        the label -1 and the distance NaN.
 
     Attributes
     ----------
@@ -116,6 +128,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         "empty_cluster": [StrOptions({"relocate", "keep"})],
         "max_memory": [None, str, Interval(Real, 1, None, closed="left")],
         "checkpoint": [None, str, os.PathLike],
+        "nan_policy": [StrOptions({"raise", "omit"})],
     }
 
     def __init__(
@@ -138,6 +151,7 @@ class KMeans(CallbackSupportMixin, CenterModel):
         n_threads: int | None = None,
         max_memory: int | str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        nan_policy: str = "raise",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -156,34 +170,51 @@ class KMeans(CallbackSupportMixin, CenterModel):
         self.n_threads = n_threads
         self.max_memory = max_memory
         self.checkpoint = checkpoint
+        self.nan_policy = nan_policy
 
     @with_callbacks
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored. If this raises, an earlier fit is untouched."""
-        with loaded(self._job(X), sample_weight, self.device, self.n_threads) as source:
-            self._fit_loaded(X, source)
+        with self._loaded(X, sample_weight) as (source, complete):
+            self._fit_loaded(X, source, complete)
         return self
 
-    def _job(self, X: Any, n_fits: int = 1) -> Job:
-        """Check the parameters, and say how much work lies ahead."""
+    @contextmanager
+    def _loaded(
+        self, X: Any, sample_weight: Any, n_fits: int = 1, whole_for: str = ""
+    ) -> Iterator[tuple[Loaded, CompleteRows]]:
+        """Check the parameters, and put the rows on the device that suits the work ahead."""
         self._validate_params()
         if self.checkpoint and callable(self.init):
             raise ValueError(
                 "A checkpoint cannot tell one callable init from another; pass an array."
             )
-        matrix = as_sparse_or_source(X)
+        complete = complete_rows(X) if self.nan_policy == "omit" else CompleteRows(X)
+        if complete.mask is not None:
+            if (count := np.count_nonzero(complete.mask)) < self.n_clusters:
+                raise ValueError(
+                    f"Only {count} rows of X have no missing value; n_clusters={self.n_clusters}."
+                )
+            sample_weight = complete.select(as_weights(sample_weight, len(complete.mask)))
+        matrix = as_sparse_or_source(complete.rows)
         self._check_names(X)
         refuse_with_sparse(matrix, {"A checkpoint": self.checkpoint is not None})
         n_passes = n_fits * self._count_runs() * min(int(self.max_iter) + 1, TYPICAL_PASSES)
         metric, max_memory = as_metric(self.metric, self.p), as_bytes(self.max_memory)
-        return Job(matrix, int(self.n_clusters), n_passes, metric, max_memory, self._whole_for)
+        whole_for = whole_for or self._whole_for
+        job = Job(matrix, int(self.n_clusters), n_passes, metric, max_memory, whole_for)
+        with (
+            complete.numbered_as_in_x(),
+            loaded(job, sample_weight, self.device, self.n_threads) as source,
+        ):
+            yield source, complete
 
-    def _fit_loaded(self, X: Any, source: Loaded) -> Assignment:
+    def _fit_loaded(self, X: Any, source: Loaded, complete: CompleteRows) -> Assignment:
         fitted = partial(fitted_by, source)
         with fit_callback(self, X, source.weights, fitted) as callback:
             final, best, history = self._search(source, callback)
             sizes, attributes = final.sizes, fitted(final.host_centers)
-            labels = None if is_dask(X) else tensors.like(X, final.labels())
+            labels = None if is_dask(X) else tensors.like(X, complete.expand(final.labels(), -1))
             self._warn(source.data, sizes)
 
             self._check_columns(X, reset=True)

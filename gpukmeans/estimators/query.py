@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,14 @@ from gpukmeans.execution.executors import collect
 from gpukmeans.execution.shard import Shard
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import open_for
-from gpukmeans.inputs.validation import as_weights, check_rows, load_checked, magnitude_limit
+from gpukmeans.inputs.missing import complete_rows
+from gpukmeans.inputs.validation import (
+    as_sparse_or_source,
+    as_weights,
+    check_rows,
+    load_checked,
+    magnitude_limit,
+)
 from gpukmeans.numerics.arithmetic import SHORTEST, narrow, output_dtype, widen
 from gpukmeans.numerics.types import Array, HostArray
 
@@ -104,16 +112,52 @@ class Query:
             return [tensors.like(self.original, result) for result in results]
 
 
+class OmittingQuery:
+    """A query of the complete rows. The others get label -1 and distance NaN."""
+
+    def __init__(self, X: Any, query_of: Callable[[Any], Query]) -> None:
+        self.original, self.complete = X, complete_rows(X)
+        rows, mask = self.complete
+        if mask is not None and not mask.any():  # a stand-in row gives results their dtype
+            rows = np.ones((1, rows.shape[1]), output_dtype(rows))
+        self.query = query_of(rows)
+
+    def labels(self) -> Array:
+        with self.complete.numbered_as_in_x():
+            return self._expanded(self.query.labels(), -1)
+
+    def labels_and_distances(self) -> tuple[Array, Array]:
+        with self.complete.numbered_as_in_x():
+            labels, distances = self.query.labels_and_distances()
+        return self._expanded(labels, -1), self._expanded(distances, np.nan)
+
+    def distance_matrix(self) -> Array:
+        with self.complete.numbered_as_in_x():
+            return self._expanded(self.query.distance_matrix(), np.nan)
+
+    def inertia(self, sample_weight: Any) -> Fraction:
+        if (mask := self.complete.mask) is None:
+            return self.query.inertia(sample_weight)
+        weights = self.complete.select(as_weights(sample_weight, len(mask)))
+        with self.complete.numbered_as_in_x():
+            has_weight = mask.any() if weights is None else weights.any()
+            return self.query.inertia(weights) if has_weight else Fraction()
+
+    def _expanded(self, values: Array, fill: float) -> Array:
+        return tensors.like(self.original, self.complete.expand(values, fill))
+
+
 class LazyQuery:
     """A query of a Dask array. Each block gets a `Query` of its own, when it is computed."""
 
-    def __init__(self, job: Job, centers: HostArray, device: str, n_threads: int | None) -> None:
+    def __init__(self, job: Job, centers: HostArray, device: str, n_threads: Any, omits: bool):
         self.matrix, self.n_clusters = job.matrix, len(centers)
         self.dtype = np.result_type(output_dtype(job.matrix), output_dtype(centers))
-        self.query = partial(_query_of, replace(job, matrix=None), centers, device, n_threads or 1)
+        query_of = partial(_query_of, replace(job, matrix=None), centers, device, n_threads or 1)
+        self.query: Any = partial(OmittingQuery, query_of=query_of) if omits else query_of
 
     def labels(self) -> Any:
-        return self._map(Query.labels, np.empty(0, np.int32))
+        return self._map(methodcaller("labels"), np.empty(0, np.int32))
 
     def labels_and_distances(self) -> tuple[Any, Any]:
         def stacked(query: Query) -> HostArray:
@@ -124,7 +168,9 @@ class LazyQuery:
         return both[:, 0].astype(np.int32), both[:, 1].astype(self.dtype)
 
     def distance_matrix(self) -> Any:
-        return self._map(Query.distance_matrix, np.empty((0, self.n_clusters), self.dtype))
+        return self._map(
+            methodcaller("distance_matrix"), np.empty((0, self.n_clusters), self.dtype)
+        )
 
     def inertia(self, sample_weight: Any) -> Fraction:
         import dask
@@ -143,4 +189,4 @@ class LazyQuery:
 
 
 def _query_of(job: Job, centers: HostArray, device: str, n_threads: int, block: Array) -> Query:
-    return Query(block, replace(job, matrix=block), centers, device, n_threads)
+    return Query(block, replace(job, matrix=as_sparse_or_source(block)), centers, device, n_threads)

@@ -1,7 +1,7 @@
 """Help with choosing the number of clusters."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -12,11 +12,11 @@ from sklearn.utils import check_scalar
 from gpukmeans.algorithms.scores.separation import separation_scores
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.functions.silhouette import checked_sample_size, mean_silhouette, sampler_for
-from gpukmeans.inputs.datasets import loaded
-from gpukmeans.inputs.sparse import refuse_with_sparse
+from gpukmeans.functions.structure import has_structure
 from gpukmeans.numerics.types import HostArray
 
 COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
+MAX_OUTLIER_SHARE = 0.03
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +31,11 @@ class KSelection:
     table : dict of arrays, ready for a DataFrame
         "k", "inertia", "silhouette", "calinski_harabasz" and "davies_bouldin". The last two are
         Euclidean whatever the metric. Scores are NaN for one cluster.
+    has_structure : bool
+        Whether the rows cluster better than reference data that has no clusters; see
+        docs/better-clusters.md#is-there-any-structure.
+    notes : list of str
+        Reasons to doubt `best_k`: no structure, or clusters that are only a few outliers.
     sampled, silhouette_rows, n_rows
         Whether the silhouettes are of samples, the size of the largest, and that of X.
     """
@@ -41,6 +46,7 @@ class KSelection:
     table: dict[str, HostArray]
     silhouette_rows: int
     n_rows: int
+    has_structure: bool | None = None  # None in an older pickle
 
     @property
     def best_model(self) -> KMeans:
@@ -50,6 +56,22 @@ class KSelection:
     def sampled(self) -> bool:
         return self.silhouette_rows < self.n_rows
 
+    @property
+    def notes(self) -> list[str]:
+        notes, sizes = [], self.best_model.cluster_sizes_
+        if self.has_structure is False:
+            notes.append(
+                "The rows cluster no better than random ones of the same spread, so any k only "
+                "cuts them into arbitrary parts."
+            )
+        is_tiny = sizes < min(MAX_OUTLIER_SHARE, 1 / (10 * len(sizes))) * self.n_rows
+        if np.count_nonzero(~is_tiny) == 1:
+            notes.append(
+                f"k={self.best_k} only splits off {sizes[is_tiny].sum():,} outlying row(s) from "
+                f"the other {sizes.max():,}. Look at those rows, or try a larger k."
+            )
+        return notes
+
     def __repr__(self) -> str:
         lines = [f"{'k':>5}" + "".join(f"{name:>19}" for name in COLUMNS[1:])]
         for k, *figures in zip(*self.table.values(), strict=True):
@@ -57,7 +79,7 @@ class KSelection:
             lines.append(f"{k:5}" + "".join(f"{figure:19.6g}" for figure in figures) + mark)
         if self.sampled:
             lines.append(f"Silhouettes are of {self.silhouette_rows:,} of {self.n_rows:,} rows.")
-        return "\n".join(lines)
+        return "\n".join(lines + self.notes)
 
 
 def select_k(
@@ -73,6 +95,18 @@ def select_k(
     X is loaded once. The best k has the highest mean silhouette, under the models' metric. With
     more rows than `sample_size`, it is estimated as in `silhouette_score`; None uses every row.
     """
+    return select_k_of_matrix(X, ks, sample_weight, sample_size, parameters)
+
+
+def select_k_of_matrix(
+    X: Any,
+    ks: Iterable[int],
+    sample_weight: Any,
+    sample_size: int | None,
+    parameters: dict[str, Any],
+    spans: Sequence[slice] | None = None,
+) -> KSelection:
+    """`spans` are the columns that encode each variable, if X comes from a table."""
     if isinstance(ks, Integral):
         raise ValueError(f"ks must list the values to try, such as range(2, {ks} + 1); got {ks}.")
     counts = sorted({int(check_scalar(k, "each of ks", Integral, min_val=1)) for k in ks})
@@ -81,26 +115,26 @@ def select_k(
     largest = KMeans(counts[-1], **parameters)
     if largest.checkpoint is not None:
         raise ValueError("select_k makes several fits, so it cannot take a checkpoint.")
-    job = replace(largest._job(X, n_fits=len(counts)), whole_for="select_k")
-    refuse_with_sparse(job.matrix, {"select_k": True})
-    n_rows = job.matrix.shape[0]
-    size = checked_sample_size(sample_size, n_rows)
 
     models, lines, n_sampled = {}, [], 0
-    with loaded(job, sample_weight, largest.device, largest.n_threads) as source:
-        data, sample_of = source.data, sampler_for(source, size, largest.random_state)
+    with largest._loaded(X, sample_weight, len(counts), "select_k") as (source, complete):
+        data, n_rows = source.data, source.data.n_rows
+        size = checked_sample_size(sample_size, n_rows)
+        sample_of = sampler_for(source, size, largest.random_state)
         for k in counts:
             model = models[k] = clone(largest).set_params(n_clusters=k)
-            assignment = model._fit_loaded(X, source)
+            assignment = model._fit_loaded(X, source, complete)
             sample = sample_of(labels := data.backend.to_host(assignment.labels()))
             silhouette = mean_silhouette(source, labels, sample)
             n_sampled = max(n_sampled, len(sample.rows))
             lines.append((k, model.inertia_, silhouette, *separation_scores(assignment)))
 
-    table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
-    if np.isnan(table["silhouette"]).all():
-        raise ValueError(
-            f"No k of {counts} has a silhouette, which takes from 2 to {n_rows - 1} distinct "
-            f"clusters among {n_rows} rows."
-        )
-    return KSelection(counts[np.nanargmax(table["silhouette"])], models, table, n_sampled, n_rows)
+        table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
+        if np.isnan(table["silhouette"]).all():
+            raise ValueError(
+                f"No k of {counts} has a silhouette, which takes from 2 to {n_rows - 1} distinct "
+                f"clusters among {n_rows} rows."
+            )
+        best_k = counts[np.nanargmax(table["silhouette"])]
+        is_clustered = has_structure(source, list(dict.fromkeys([best_k, counts[-1]])), spans)
+    return KSelection(best_k, models, table, n_sampled, n_rows, is_clustered)

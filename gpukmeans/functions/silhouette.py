@@ -14,7 +14,7 @@ from gpukmeans.algorithms.scores.stratified import StratifiedSampler, WeightedSa
 from gpukmeans.backends.job import Job
 from gpukmeans.inputs import tensors
 from gpukmeans.inputs.datasets import Loaded, loaded
-from gpukmeans.inputs.validation import ALL_METRICS, as_matrix, as_metric
+from gpukmeans.inputs.validation import ALL_METRICS, as_metric, as_sparse_or_source
 from gpukmeans.numerics.arithmetic import output_dtype
 from gpukmeans.numerics.types import Array, HostArray
 
@@ -36,7 +36,7 @@ def silhouette_samples(
     distances to the other clusters. Weights count in those means. A lone row scores 0. `metric`
     and `p` are those of `pairwise_distances`. See docs/better-clusters.md#the-silhouette.
     """
-    matrix = as_matrix(X)
+    matrix = as_sparse_or_source(X)
     job = Job(matrix, len(matrix), 1, as_metric(metric, p, ALL_METRICS), whole_for=NAME)
     with loaded(job, sample_weight, device) as source:
         found = _silhouettes(source, _as_codes(labels, len(matrix)), _all_rows(source))
@@ -61,7 +61,7 @@ def silhouette_score(
     by weight, and then weighted to stand for their cluster. Without weights, if scikit-learn's
     sample for the same seed has that many of each cluster, the result is scikit-learn's.
     """
-    matrix = as_matrix(X)
+    matrix = as_sparse_or_source(X)
     n_rows = len(matrix)
     size = checked_sample_size(sample_size, n_rows)
     n_others = max(size**2 // n_rows, 1)

@@ -19,7 +19,9 @@ from gpukmeans.inputs.sources import dask_client
 from gpukmeans.inputs.sparse import refuse_with_sparse
 from gpukmeans.inputs.validation import as_weights, check_rows, magnitude_limit
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime.errors import InputError
 
+SMALLEST_SCALE = 2.0**-500
 LARGEST_TERM = 1e250  # of a sum
 
 
@@ -55,6 +57,11 @@ def loaded(
             raise next(filter(None, data.executor.map(partial(_error_in, limit))))
         if job.metric.is_angular:
             _check_directions(data)
+        elif job.metric.has_means and job.n_clusters > 1 and 0 < data.largest < SMALLEST_SCALE:
+            raise InputError(
+                f"No value$of_data exceeds {data.largest:.3g}, so squared distances would "
+                "underflow float64. Rescale the data."
+            )
         yield Loaded(data, weights, limit, used if len(used) > 1 else used[0])
 
 

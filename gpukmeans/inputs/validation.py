@@ -133,7 +133,7 @@ def _value_error(name: str, value: float, row: int, column: int, limit: float) -
         f" Above {limit:.3g} the powers in its distances could overflow float64; rescale the data."
     )
     if math.isnan(value):
-        what, advice = "NaN", " Fill in or drop missing values first."
+        what, advice = "NaN", "$missing_advice" if name == "X" else ""
     elif math.isinf(value):
         what, advice = "infinity", ""
     template = f"$matrix contains {what} at row $row, column $column.{advice}"
@@ -159,7 +159,8 @@ def _converted(data: Any, name: str, ensure_2d: bool) -> Array:
         data = np.ma.array(data)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         place = tuple(np.argwhere(np.ma.getmaskarray(data))[0].tolist())
-        raise ValueError(f"{name} has masked cells, first at {place}. Fill in or drop them first.")
+        advice = "$missing_advice" if name == "X" else ""
+        raise InputError(f"{name} has masked cells, first at {place}.{advice}")
     if isinstance(data, np.ndarray) and not data.dtype.isnative:
         data = data.astype(data.dtype.newbyteorder("="))
     _refuse_times(data, name)

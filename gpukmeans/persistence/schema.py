@@ -63,9 +63,10 @@ class Layout(NamedTuple):
 _RUNS, _START = ("n_init", "max_iter", "tol"), ("init", "random_state")
 _STEPS = "batch_size", "compute_labels", "max_no_improvement", "init_size", "reassignment_ratio"
 _METRIC, _KINDS = ("metric", "p"), ("categorical", "numeric")
+_POLICIES = "empty_cluster", "nan_policy"
 LAYOUTS = {
     "KMeans": Layout(
-        ("n_clusters", *_RUNS, "copy_x", "algorithm", *_METRIC, "refine", "empty_cluster", *_START),
+        ("n_clusters", *_RUNS, "copy_x", "algorithm", *_METRIC, "refine", *_POLICIES, *_START),
         record(**_CENTERS, metric=Metric, **_OUTCOME, history=History, **_OUTPUT),
     ),
     "MiniBatchKMeans": Layout(

@@ -11,6 +11,8 @@ PYTHON_TERMS = {
     "matrix": "Input X",
     "categorical": "`categorical`",
     "numeric": "`numeric`",
+    "missing_advice": ' KMeans(nan_policy="omit") leaves such rows out, and MixedKMeans compares '
+    "them on the values that they have.",
 }
 
 

@@ -144,6 +144,7 @@ def test_extreme_scales_and_weights_stay_finite(method):
     )
     def check(seed, scale, exponents, n_clusters):
         X, rng = far_groups(seed, 200, 5)[0] * scale, np.random.default_rng(seed)
+        X[-1, 0] = max(X[-1, 0], 1e-150)  # without one such value it is refused
         weights = 10 ** rng.uniform(*exponents, len(X)) * (np.arange(len(X)) % 9 > 0)
         model = KMeans(n_clusters, random_state=seed).fit(X, None, weights)
         assert np.isfinite(model.cluster_centers_).all()

@@ -304,10 +304,6 @@ def test_unsupported_parameters(message):
 def test_unsupported_calls():
     with pytest.raises(ValueError, match="p=1 needs dense rows"):
         KMeans(2, metric="manhattan").fit(GOOD.toarray()).predict(GOOD)
-    with pytest.raises(ValueError, match="select_k needs dense rows"):
-        gpukmeans.select_k(GOOD, [2])
-    with pytest.raises(TypeError, match="dense data is required"):
-        gpukmeans.silhouette_score(GOOD, [0, 0, 1, 1])
     blocks = pytest.importorskip("dask.array").ones((4, 3)).map_blocks(sparse.csr_array, meta=GOOD)
     with pytest.raises(ValueError, match="Dask needs dense rows"):
         KMeans(2).fit(blocks)

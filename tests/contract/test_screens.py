@@ -35,6 +35,9 @@ def test_bounds_hold_to_convergence(screen):
 @pytest.mark.parametrize("scale", [1e-170, 1e-160, 1e-310])
 def test_distances_that_underflow(screen, scale):
     X = blobs(40, width_for(screen), dtype=np.float64) * scale
+    with pytest.raises(ValueError, match=r"would underflow float64\. Rescale"):
+        KMeans(5).fit(X)
+    X[-1] = 1
     assert_equals_oracle(X, X[:5], max_iter=2)
 
 

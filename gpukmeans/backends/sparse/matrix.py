@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.backends.protocol import Rows
-from gpukmeans.numerics.chunks import ceil_div
+from gpukmeans.numerics.arithmetic import CANONICAL_LANES
+from gpukmeans.numerics.chunks import ceil_div, round_up
 from gpukmeans.numerics.types import Array
 
 CENTER_VALUE_COST = 64  # of updating one value of a center, in products of a row with a center
@@ -41,6 +42,20 @@ class SparseMatrix:
         elif isinstance(rows, slice) and rows == slice(0, len(self)):
             return self
         return replace(self, csr=self.csr[rows])
+
+    def with_columns_of(self, rows: slice) -> "SparseMatrix":
+        """Return a narrow matrix whose rows have the same distances to these, bit for bit.
+
+        Columns keep their lanes and their order. Those that these rows lack share the first few.
+        """
+        csr, lanes = self.csr, CANONICAL_LANES
+        used = np.unique(csr.indices[csr.indptr[rows.start] : csr.indptr[rows.stop]])
+        columns = np.arange(csr.shape[1], dtype=csr.indices.dtype) % lanes
+        for lane in range(lanes):
+            own = used[used % lanes == lane]
+            columns[own] += lanes * np.arange(1, len(own) + 1, dtype=columns.dtype)
+        shape = len(self), round_up(int(columns.max()) + 1, lanes)
+        return replace(self, csr=type(csr)((csr.data, columns[csr.indices], csr.indptr), shape))
 
     def astype(self, dtype: np.dtype[Any], order: str) -> Any:
         """Return a copy for the user's code."""
