@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, select_k, silhouette_score
+from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, pairwise_distances, select_k
 from gpukmeans.execution.dataset import Dataset
 from tests.support.checks import assert_same_fit
 from tests.support.data import thinned
@@ -48,7 +48,7 @@ def test_another_fill_value_is_never_taken_for_zero(fill):
 
 def test_what_needs_dense_rows_says_how_to_get_them():
     with pytest.raises(TypeError, match=r"X\.sparse\.to_dense\(\)"):
-        silhouette_score(FRAME.astype(pd.SparseDtype(float, 0)), np.arange(60) % 2)
+        pairwise_distances(FRAME.astype(pd.SparseDtype(float, 0)))
 
 
 @pytest.mark.parametrize(
