@@ -6,9 +6,10 @@ from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.estimators.vdm import VDMEncoder
 from gpukmeans.functions.batched import BatchedResult, kmeans_batched
 from gpukmeans.functions.kmeans import k_means, kmeans_plusplus
-from gpukmeans.functions.model_selection import KSelection, select_k
+from gpukmeans.functions.model_selection import KSelection
 from gpukmeans.functions.pairwise import pairwise_distances
 from gpukmeans.functions.saving import load, save
+from gpukmeans.functions.select_k import select_k
 from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
 from gpukmeans.functions.stability import stability
 from gpukmeans.runtime.errors import DeviceError

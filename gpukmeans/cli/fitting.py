@@ -77,9 +77,8 @@ def _fit_mixed(
         **parameters,
     )
     selection = model.select_k(table.typed, options.k) if len(options.k) > 1 else None
-    if selection is not None:
-        model.set_params(n_clusters=selection.best_k)
-    kinds, left_out = model.fit(table.typed).column_kinds_, model.columns_left_out_
+    model = model.fit(table.typed) if selection is None else selection.best_model
+    kinds, left_out = model.column_kinds_, model.columns_left_out_
     by_column = zip(choice.used, model.cluster_centers_.T.tolist(), strict=True)
     centers = {name: values for name, values in by_column if name in kinds}
     description = model.describe().to_pydict()

@@ -52,7 +52,11 @@ class TableEstimator(PlainPickleMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _encode(self, X: Any, dtype: Any) -> HostArray:
+    def _read(self, X: Any) -> tuple[Table, list[HostArray]]:
         check_is_fitted(self)
         table = as_table(X).matched(self._names, self._has_names, type(self).__name__)
-        return encode(self._encoders, read_columns(self._columns, table), dtype)
+        return table, read_columns(self._columns, table)
+
+    def _encode(self, X: Any, dtype: Any) -> HostArray:
+        values = self._read(X)[1]
+        return encode(self._encoders, values, dtype)

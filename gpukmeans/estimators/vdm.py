@@ -83,7 +83,12 @@ class VDMEncoder(TransformerMixin, TableEstimator):
 
         smoothing = smoothing_weight(self.smoothing, weights)
         encoders: list[Encoder] = [
-            vdm_table(column, Crosstab.of(values, groups, weights), len(classes), smoothing)
+            vdm_table(
+                len(column.categories),
+                Crosstab.of(values, groups, weights),
+                len(classes),
+                smoothing,
+            )
             if isinstance(column, NominalColumn)
             else Scale()
             for column, values in zip(typed.used, typed.values, strict=True)

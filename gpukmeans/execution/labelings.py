@@ -26,6 +26,16 @@ class Moved(Labeling):
 
 
 @dataclass(frozen=True, eq=False)
+class Given(Labeling):
+    """Labels for all rows, from the host."""
+
+    labels: HostArray
+
+    def evaluate(self, shard: Shard) -> Labeled:
+        return Labeled(shard.backend.put(self.labels[shard.span].astype(np.int32)))
+
+
+@dataclass(frozen=True, eq=False)
 class Extended(Labeling):
     """The nearest of centers that come in batches: those of `before`, and then `batch`."""
 

@@ -1,18 +1,20 @@
-"""Help with choosing the number of clusters."""
+"""Scoring fits of the same rows with different numbers of clusters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import check_scalar
 
 from gpukmeans.algorithms.scores.separation import separation_scores
-from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.execution.assignment import Assignment, best_centers
+from gpukmeans.execution.dataset import Dataset
+from gpukmeans.execution.labelings import Given
 from gpukmeans.functions.silhouette import checked_sample_size, mean_silhouette, sampler_for
 from gpukmeans.functions.structure import has_structure
+from gpukmeans.inputs.datasets import Loaded
 from gpukmeans.numerics.types import HostArray
 
 COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
@@ -27,7 +29,7 @@ class KSelection:
     ----------
     best_k, best_model
         Of the highest mean silhouette; the smallest k on a tie.
-    models : dict of the fitted `KMeans` for each k
+    models : dict of the fitted `KMeans` or `MixedKMeans` for each k
     table : dict of arrays, ready for a DataFrame
         "k", "inertia", "silhouette", "calinski_harabasz" and "davies_bouldin". The last two are
         Euclidean whatever the metric. Scores are NaN for one cluster.
@@ -42,14 +44,14 @@ class KSelection:
 
     __module__ = "gpukmeans"
     best_k: int
-    models: dict[int, KMeans]
+    models: dict[int, Any]
     table: dict[str, HostArray]
     silhouette_rows: int
     n_rows: int
     has_structure: bool | None = None  # None in an older pickle
 
     @property
-    def best_model(self) -> KMeans:
+    def best_model(self) -> Any:
         return self.models[self.best_k]
 
     @property
@@ -82,59 +84,48 @@ class KSelection:
         return "\n".join(lines + self.notes)
 
 
-def select_k(
-    X: Any,
-    ks: Iterable[int] = range(2, 11),
-    *,
-    sample_weight: Any = None,
-    sample_size: int | None = 10_000,
-    **parameters: Any,
-) -> KSelection:
-    """Fit `KMeans` with these `parameters` for each of the `ks`, and return a `KSelection`.
-
-    X is loaded once. The best k has the highest mean silhouette, under the models' metric. With
-    more rows than `sample_size`, it is estimated as in `silhouette_score`; None uses every row.
-    """
-    return select_k_of_matrix(X, ks, sample_weight, sample_size, parameters)
-
-
-def select_k_of_matrix(
-    X: Any,
-    ks: Iterable[int],
-    sample_weight: Any,
-    sample_size: int | None,
-    parameters: dict[str, Any],
-    spans: Sequence[slice] | None = None,
-) -> KSelection:
-    """`spans` are the columns that encode each variable, if X comes from a table."""
+def checked_ks(ks: Iterable[int]) -> list[int]:
     if isinstance(ks, Integral):
         raise ValueError(f"ks must list the values to try, such as range(2, {ks} + 1); got {ks}.")
     counts = sorted({int(check_scalar(k, "each of ks", Integral, min_val=1)) for k in ks})
     if not counts or counts[-1] < 2:
         raise ValueError(f"ks must hold a value of at least 2; got {counts}.")
-    largest = KMeans(counts[-1], **parameters)
-    if largest.checkpoint is not None:
-        raise ValueError("select_k makes several fits, so it cannot take a checkpoint.")
+    return counts
 
+
+def assignment_of(data: Dataset, labels: HostArray, n_clusters: int) -> Assignment:
+    """Return the rows with these labels, and the best centers for them."""
+    anywhere = data.take(np.zeros(n_clusters, np.int64))
+    centers = best_centers(Assignment(data, Given(anywhere, labels))).centers
+    return Assignment(data, Given(centers, labels))
+
+
+def compare_ks(
+    source: Loaded,
+    counts: list[int],
+    fit: Callable[[int], tuple[Any, Assignment]],
+    sample_size: int | None,
+    random_state: Any,
+    spans: Sequence[slice] | None = None,
+) -> KSelection:
+    """`spans` are the columns that encode each variable, if the rows come from a table."""
+    data, n_rows = source.data, source.data.n_rows
+    sample_of = sampler_for(source, checked_sample_size(sample_size, n_rows), random_state)
     models, lines, n_sampled = {}, [], 0
-    with largest._loaded(X, sample_weight, len(counts), "select_k") as (source, complete):
-        data, n_rows = source.data, source.data.n_rows
-        size = checked_sample_size(sample_size, n_rows)
-        sample_of = sampler_for(source, size, largest.random_state)
-        for k in counts:
-            model = models[k] = clone(largest).set_params(n_clusters=k)
-            assignment = model._fit_loaded(X, source, complete)
-            sample = sample_of(labels := data.backend.to_host(assignment.labels()))
-            silhouette = mean_silhouette(source, labels, sample)
-            n_sampled = max(n_sampled, len(sample.rows))
-            lines.append((k, model.inertia_, silhouette, *separation_scores(assignment)))
+    for k in counts:
+        models[k], assignment = fit(k)
+        inertia = float(assignment.inertia)
+        sample = sample_of(labels := data.backend.to_host(assignment.labels()))
+        silhouette = mean_silhouette(source, labels, sample)
+        n_sampled = max(n_sampled, len(sample.rows))
+        lines.append((k, inertia, silhouette, *separation_scores(assignment)))
 
-        table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
-        if np.isnan(table["silhouette"]).all():
-            raise ValueError(
-                f"No k of {counts} has a silhouette, which takes from 2 to {n_rows - 1} distinct "
-                f"clusters among {n_rows} rows."
-            )
-        best_k = counts[np.nanargmax(table["silhouette"])]
-        is_clustered = has_structure(source, list(dict.fromkeys([best_k, counts[-1]])), spans)
+    table = dict(zip(COLUMNS, map(np.array, zip(*lines, strict=True)), strict=True))
+    if np.isnan(table["silhouette"]).all():
+        raise ValueError(
+            f"No k of {counts} has a silhouette, which takes from 2 to {n_rows - 1} distinct "
+            f"clusters among {n_rows} rows."
+        )
+    best_k = counts[np.nanargmax(table["silhouette"])]
+    is_clustered = has_structure(source, list(dict.fromkeys([best_k, counts[-1]])), spans)
     return KSelection(best_k, models, table, n_sampled, n_rows, is_clustered)

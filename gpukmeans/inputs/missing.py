@@ -20,7 +20,7 @@ class CompleteRows(NamedTuple):
     rows: Any  # like X
     mask: HostArray | None = None  # of the rows of X that are among them; None for all
 
-    def select(self, values: HostArray | None) -> HostArray | None:
+    def select(self, values: Any) -> Any:
         return values if values is None or self.mask is None else values[self.mask]
 
     def expand(self, values: Array, fill: float) -> Array:

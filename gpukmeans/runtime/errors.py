@@ -60,6 +60,10 @@ class UnparsableValueWarning(AmbiguousColumnWarning):
     """A column looks like numbers or times, but some value is neither, so it is read as text."""
 
 
+class DriftWarning(_StructuredError, UserWarning):
+    """A later table holds values that are unlike those of the fit."""
+
+
 class DeviceError(RuntimeError):
     """The device cannot be used. The message says why; see docs/gpu.md#choosing-a-device."""
 

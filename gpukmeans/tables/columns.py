@@ -120,7 +120,7 @@ def _sort_key(category: Category) -> tuple[float, str, bool]:
 
 
 def _find(values: list[Any], known: tuple[Category, ...], unseen: float) -> list[float]:
-    """Match by text, and failing that by number, since a CSV reader may have chosen either."""
+    """Match by text; failing that by number, as a reader may choose either, or in any case."""
     by_text = {str(value): index for index, value in enumerate(known) if value is not None}
     categories = list(map(cells.to_category, values))
     found: list[Any] = list(map(by_text.get, map(str, categories)))
@@ -128,7 +128,12 @@ def _find(values: list[Any], known: tuple[Category, ...], unseen: float) -> list
         return found
     by_number = {cells.number_in(value): index for index, value in enumerate(known)}
     by_number.pop(None, None)
+    by_letters: dict[str, float] = {}
+    for text, place in by_text.items():  # if the fit had "ab" and "AB", "Ab" is neither
+        by_letters[text.casefold()] = unseen if text.casefold() in by_letters else place
     return [
-        by_number.get(cells.number_in(category), unseen) if index is None else index
+        by_number.get(cells.number_in(category), by_letters.get(str(category).casefold(), unseen))
+        if index is None
+        else index
         for index, category in zip(found, categories, strict=True)
     ]

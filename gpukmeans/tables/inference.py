@@ -65,7 +65,8 @@ class TypedTable(Table):
     def describe(self, labels: HostArray, n_clusters: int) -> dict[str, list[Any]]:
         """Return the columns of `MixedKMeans.describe` for any labels, with means as centers."""
         sizes = np.bincount(labels, minlength=n_clusters)
-        profiles = Profiles.of(self.used, self.values, labels, sizes, None, weighted_mean)
+        rules = [weighted_mean] * len(self.used)
+        profiles = Profiles.of(self.used, self.values, labels, sizes, None, rules)
         return profiles.as_columns(self.used, sizes)
 
 

@@ -30,7 +30,7 @@ class Profiles:
         labels: HostArray,
         sizes: HostArray,
         weights: HostArray | None,
-        center_of: Callable[[HostArray, HostArray | None], float],
+        center_rules: Sequence[Callable[[HostArray, HostArray | None], float]],
         n_threads: int = 1,
     ) -> Self:
         """Use the original values, so that neither imputation nor rounding shows."""
@@ -48,7 +48,7 @@ class Profiles:
                     own_weights = None if weights is None else weights[rows]
                     known = statistics.present(values.take(rows), own_weights)
                     if len(known[0]):
-                        centers[cluster, index] = center_of(*known)
+                        centers[cluster, index] = center_rules[index](*known)
 
         # With small clusters, threads would only wait for the GIL.
         is_long = len(labels) >= MIN_THREADED_ROWS * len(sizes)

@@ -19,6 +19,16 @@ def weighted_mean(values: HostArray, weights: HostArray | None) -> float:
     return math.ldexp(exact_sum(values * weights) / exact_sum(weights), exponent)
 
 
+def quantile(values: HostArray, weights: HostArray | None, share: float) -> float:
+    """Return the least value up to which that share of the weight lies."""
+    if weights is None:
+        place = max(math.ceil(share * len(values)) - 1, 0)
+        return float(np.partition(values, place)[place])
+    order = np.lexsort((weights, values))
+    ends = weights[order].cumsum()  # strictly in order
+    return float(values[order[np.searchsorted(ends, share * ends[-1])]])
+
+
 def normalized(values: HostArray) -> tuple[HostArray, int]:
     """Scale by a power of two so that no sum or square overflows. Return its exponent too."""
     exponent = math.frexp(max(float(values.max()), -float(values.min())))[1]
