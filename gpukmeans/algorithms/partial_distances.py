@@ -152,7 +152,7 @@ class PartialKMeans:
         labels, n_features = np.zeros(len(rows.values), np.int32), rows.values.shape[1]
         mean = _CenterRule(self, rows, self.weights, 1).update(labels, np.zeros((1, n_features)))
         cost = ops.score(self.backend, rows, self.weights, mean.centers, labels).cost
-        return float(cost) / self.total_weight / n_features
+        return float(float(cost) / self.total_weight / n_features)
 
     @cached_property
     def _parts(self) -> list[tuple[Rows, HostArray | None]]:

@@ -291,7 +291,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _column_factors(self, table: Table, columns: list[Column]) -> HostArray:
         """A weight multiplies a column's term in the sum of powers."""
-        given = {}
+        given: dict[Hashable, float] = {}
         for key, weight in (self.column_weights or {}).items():
             (name,) = table.select([key], "column_weights")
             if not (isinstance(weight, Real) and 1 / MAX_WEIGHT <= float(weight) <= MAX_WEIGHT):

@@ -24,7 +24,7 @@ MAX_COORDINATES = 32  # for one nominal column, however many categories or clust
 # Standardized values are clipped here, so they fit float32 and still have a nearest center.
 MAX_Z_SCORE = 1e12
 MAX_SKEWNESS = 2.0  # that of an exponential distribution
-TAIL_SHARE, KNEE_SHARE = 0.01, 0.25
+TAIL_SHARE = 0.01  # of the rows, beyond the anchor
 N_ROOTS = 4  # a 16th root is close to a logarithm, and every machine rounds it alike
 ENCODED_ROWS = 1 << 14  # at a time: each column passes over them, so they should stay in the cache
 ROUNDING_NOISE = 1e-14  # in a difference of probabilities
@@ -81,9 +81,9 @@ class Flag:
     vectors: HostArray
 
     def codes(self, values: HostArray) -> HostArray:
-        return np.add(
-            values > self.threshold, 2 * np.isnan(values), dtype=np.uint8, casting="unsafe"
-        )
+        codes: HostArray = (values > self.threshold).astype(np.uint8)
+        codes[np.isnan(values)] = 2
+        return codes
 
 
 # A table has a row for each category, and a last one for those that the fit has not seen.
@@ -101,7 +101,7 @@ def encode(
 ) -> HostArray:
     coordinates = spans(encoders)
     matrix = np.empty((len(columns[0]), coordinates[-1].stop), dtype)
-    tables = [
+    tables: list[Any] = [
         None if isinstance(each, Scale) else _whole_rows(_vectors(each).astype(dtype, "C"))
         for each in encoders
     ]
@@ -195,12 +195,12 @@ def read_classes(classes: Any, name: str, n_rows: int) -> tuple[tuple[Category, 
 def _anchor_and_knee(
     values: HostArray, weights: HostArray | None, is_right_skewed: bool
 ) -> tuple[float, float]:
-    """Return where the short tail ends, and the distance from it at which compression sets in."""
+    """Return where the short tail ends, and the median distance of other values from there."""
     anchor = statistics.quantile(values, weights, TAIL_SHARE if is_right_skewed else 1 - TAIL_SHARE)
     differs = values != anchor
     halves = np.abs(values[differs] / 2 - anchor / 2)
     typical = statistics.quantile(halves, None if weights is None else weights[differs], 0.5)
-    return anchor, max(2 * KNEE_SHARE * typical, sys.float_info.min)
+    return anchor, max(2 * typical, sys.float_info.min)
 
 
 def _compressed(values: HostArray, anchor: float, knee: float) -> HostArray:
@@ -210,7 +210,8 @@ def _compressed(values: HostArray, anchor: float, knee: float) -> HostArray:
     roots = np.minimum(np.abs(steps), MAX_Z_SCORE**2) + 1
     for _ in range(N_ROOTS):
         np.sqrt(roots, out=roots)
-    return np.copysign(roots - 1, steps, out=roots)
+    compressed: HostArray = np.copysign(roots - 1, steps, out=roots)
+    return compressed
 
 
 def _vectors(encoder: Flag | HostArray) -> HostArray:
