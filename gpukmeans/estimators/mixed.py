@@ -55,6 +55,10 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         codes written as numbers. A listed column is never taken for an identifier.
     numeric : list of names, positions or booleans, or None, default=None
         Columns to read as numbers or times even if they look like identifiers, or else to refuse.
+    decimal : ".", "," or None, default=None
+        The decimal mark of numbers that are text. By default the table's cells settle it.
+    dayfirst : bool or None, default=None
+        Whether "02/04/2021" is in April, in columns whose other dates do not settle it.
     standardize : bool, default=True
         Divide each numeric column by its standard deviation. Without it, times count in seconds.
     smoothing : float, default=1.0
@@ -82,6 +86,9 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     column_kinds_ : dict
         For each column in use "numeric", "nominal", "ordered", "date", "datetime", "duration"
         or "time"; see docs/mixed-tables.md#how-columns-are-read.
+    column_formats_ : dict
+        For each column that has any, the "decimal" mark, the "unit" and the "order" of its dates,
+        by which later tables are read too; see docs/mixed-tables.md#later-tables.
     columns_left_out_ : dict
         For each other column "identifier", "free text", "constant", "empty" or "classes".
     history_ : dict of arrays
@@ -108,6 +115,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         p: float = 2,
         categorical: Any = "auto",
         numeric: Any = None,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
         standardize: bool = True,
         smoothing: float = 1.0,
         n_init: int = 10,
@@ -122,6 +131,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.p = p
         self.categorical = categorical
         self.numeric = numeric
+        self.decimal = decimal
+        self.dayfirst = dayfirst
         self.standardize = standardize
         self.smoothing = smoothing
         self.n_init = n_init

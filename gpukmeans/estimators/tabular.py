@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence.pickles import PlainPickleMixin
 from gpukmeans.runtime.user_warnings import warn
-from gpukmeans.tables.columns import Column, read_columns
+from gpukmeans.tables.columns import Column, formats_of, read_columns
 from gpukmeans.tables.encoding import Encoder, encode
 from gpukmeans.tables.frames import Table, as_table
 from gpukmeans.tables.inference import TypedTable, infer_columns
@@ -20,6 +20,8 @@ from gpukmeans.tables.inference import TypedTable, infer_columns
 TABLE_CONSTRAINTS: dict[str, list[Any]] = {
     "categorical": [StrOptions({"auto", "all"}), "array-like"],
     "numeric": [None, "array-like"],
+    "decimal": [None, StrOptions({".", ","})],
+    "dayfirst": [None, "boolean"],
     "smoothing": [Interval(Real, 0, None, closed="left")],
 }
 
@@ -35,7 +37,17 @@ class TableEstimator(PlainPickleMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "column_kinds_")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Older pickles lack these parameters.
+        super().__setstate__({"decimal": None, "dayfirst": None} | state)
+
+    @property
+    def column_formats_(self) -> dict[Any, dict[str, str]]:
+        check_is_fitted(self)
+        return formats_of(self._columns)
+
     def _infer_types(self, table: Table, weights: HostArray | None, **options: Any) -> TypedTable:
+        options |= {"decimal": self.decimal, "dayfirst": self.dayfirst}
         typed = infer_columns(table, self.categorical, self.numeric, weights, **options)
         for ambiguity in typed.ambiguities:
             warn(ambiguity)
@@ -55,4 +67,5 @@ class TableEstimator(PlainPickleMixin, BaseEstimator):
     def _encode(self, X: Any, dtype: Any) -> HostArray:
         check_is_fitted(self)
         table = as_table(X).matched(self._names, self._has_names, type(self).__name__)
-        return encode(self._encoders, read_columns(self._columns, table), dtype)
+        values = read_columns(self._columns, table, self.decimal, self.dayfirst)
+        return encode(self._encoders, values, dtype)

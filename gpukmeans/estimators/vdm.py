@@ -13,8 +13,9 @@ from gpukmeans.runtime.user_warnings import warn
 from gpukmeans.tables.columns import NominalColumn
 from gpukmeans.tables.encoding import Encoder, Scale, read_classes, smoothing_weight, vdm_table
 from gpukmeans.tables.frames import as_table
-from gpukmeans.tables.inference import are_whole, infer_columns
+from gpukmeans.tables.inference import infer_columns
 from gpukmeans.tables.statistics import Crosstab
+from gpukmeans.tables.unparsable import are_whole
 
 
 class VDMEncoder(TransformerMixin, TableEstimator):
@@ -36,6 +37,8 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         codes, with a warning.
     numeric : list of names, positions or booleans, or None, default=None
         Columns to read as numbers or times, with an error if they are neither.
+    decimal, dayfirst
+        As in `MixedKMeans`.
 
     Attributes
     ----------
@@ -46,6 +49,8 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         For each nominal column, an array with a row for each category, and a last for unseen ones.
     column_kinds_ : dict
         For each column "numeric", "nominal", "ordered", "date", "datetime", "duration" or "time".
+    column_formats_ : dict
+        As in `MixedKMeans`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Present if X had string column names.
@@ -55,11 +60,13 @@ class VDMEncoder(TransformerMixin, TableEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = TABLE_CONSTRAINTS
 
     def __init__(
-        self, *, smoothing: float = 1.0, categorical: Any = "auto", numeric: Any = None
+        self, *, smoothing: float = 1.0, categorical: Any = "auto", numeric: Any = None, decimal: str | None = None, dayfirst: bool | None = None
     ) -> None:
         self.smoothing = smoothing
         self.categorical = categorical
         self.numeric = numeric
+        self.decimal = decimal
+        self.dayfirst = dayfirst
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the classes `y` within each category. If this raises, an earlier fit stays."""
@@ -74,7 +81,7 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         if is_auto and not typed.categories:
             outcome = "nothing is encoded"
             if set(typed.kinds.values()) == {"numeric"} and all(map(are_whole, typed.values)):
-                typed = infer_columns(table, "all", self.numeric, weights, keep_all=True)
+                typed = infer_columns(table, "all", self.numeric, weights, decimal=self.decimal, dayfirst=self.dayfirst, keep_all=True)
                 outcome = "its whole numbers are all taken for codes"
             warn(
                 f"X has no nominal column, so {outcome}. To say which columns are codes, pass "

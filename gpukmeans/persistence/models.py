@@ -12,7 +12,7 @@ from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence import schema, values
 from gpukmeans.persistence.values import mt19937, parse, read_scalar, require, write_scalar
-from gpukmeans.tables.columns import Column, NominalColumn, NumericColumn, OrderedColumn
+from gpukmeans.tables.columns import Column, NominalColumn, NumericColumn, OrderedColumn, formats_of
 from gpukmeans.tables.encoding import Encoder, Scale
 from gpukmeans.tables.frames import Table
 from gpukmeans.tables.profiles import Profiles
@@ -99,7 +99,9 @@ def _write_column(column: Column) -> dict[str, Any]:
     named = {"name": write_scalar(column.name)}
     match column:
         case NumericColumn(_, kind, zone, words):
-            return {"numeric": named | {"kind": kind, "time_zone": zone, "gap_words": list(words)}}
+            entries: dict[str, Any] = {"kind": kind, "time_zone": zone, "gap_words": list(words)}
+            entries["format"] = formats_of([column]).get(column.name, {})
+            return {"numeric": named | entries}
         case OrderedColumn(_, levels):
             return {"ordered": named | {"levels": _write_scalars(levels)}}
     return {"nominal": named | {"categories": _write_scalars(column.categories)}}
@@ -108,10 +110,14 @@ def _write_column(column: Column) -> dict[str, Any]:
 def _read_column(stored: Any) -> Column:
     name, *rest = astuple(next(filter(None, astuple(stored))))
     if stored.numeric:
-        kind, zone, words = rest
-        return NumericColumn(read_scalar(name), kind, zone, tuple(words))
+        kind, zone, words, notation = rest
+        return NumericColumn(read_scalar(name), kind, zone, tuple(words), **_read_format(notation))
     build = OrderedColumn if stored.ordered else NominalColumn
     return build(read_scalar(name), tuple(_read_scalars(*rest)))
+
+
+def _read_format(stored: Any) -> dict[str, str]:
+    return {key: value for key, value in asdict(stored).items() if value} if stored else {}
 
 
 def _write_encoder(encoder: Encoder) -> dict[str, Any]:
@@ -163,6 +169,9 @@ _ENTRIES = {
     "cluster_centers": _Entry("cluster_centers_", _on_host),
     "n_features": _Entry("n_features_in_", int),
     "feature_names": _Entry("feature_names_in_", _each(str), lambda names: np.array(names, object)),
+    "column_formats": _Entry(
+        "column_formats_", dict, lambda stored: {name: _read_format(stored[name]) for name in stored}
+    ),
     "metric": _Entry(
         "_metric",
         lambda metric: {"name": metric.parameters["metric"], "p": float(metric.parameters["p"])},

@@ -15,7 +15,7 @@ from numpy import ndarray
 from gpukmeans.persistence.values import Count, Number, check_array, one_of, record, require
 from gpukmeans.tables.frames import LIBRARIES
 
-FORMAT, VERSION = "gpukmeans model", 1
+FORMAT, VERSION = "gpukmeans model", 2
 
 Scalar: Any = Any  # a column's name, a category or a simple parameter; see `read_scalar`
 Scalars = Annotated[list[Scalar], Meta(min_length=1)]
@@ -23,8 +23,11 @@ Generator = record(key=ndarray, position=Count, spare_normal=Number | None)
 Metric = record(name=str, p=Number)
 History = record(iteration=ndarray, inertia=ndarray, rows_moved=ndarray, shift=ndarray)
 Kind = Literal["numeric", "date", "datetime", "duration", "time"]
+Format: Any = record(
+    decimal=(Literal[".", ","], None), unit=(str, None), order=(Literal["dmy", "mdy", "ms"], None)
+)
 Column: Any = one_of(
-    numeric=record(name=Scalar, kind=Kind, time_zone=str | None, gap_words=list[str]),
+    numeric=record(name=Scalar, kind=Kind, time_zone=str | None, gap_words=list[str], format=(Format, None)),
     ordered=record(name=Scalar, levels=list[Scalar]),
     nominal=record(name=Scalar, categories=Scalars),
 )
@@ -44,6 +47,8 @@ _LABELS = {"labels": (ndarray, None), "inertia": Number}
 _OUTCOME = {"cluster_sizes": ndarray, **_LABELS, "n_iter": Count, "converged": bool}
 _STREAM = {"center_weights": ndarray, "rows_since_reassignment": Count, "generator": Generator}
 _OUTPUT = {"set_output": (record(transform=Literal["default", "pandas", "polars"]), None)}
+# The command line fits a `KMeans` to a table for the cosine distance.
+_FORMATS = {"column_formats": (dict[str, Format], None)}
 _MIXED = {
     "encoded_centers": ndarray,
     "p": Annotated[float, Meta(ge=1, le=sys.float_info.max)],
@@ -62,11 +67,11 @@ class Layout(NamedTuple):
 
 _RUNS, _START = ("n_init", "max_iter", "tol"), ("init", "random_state")
 _STEPS = "batch_size", "compute_labels", "max_no_improvement", "init_size", "reassignment_ratio"
-_METRIC, _KINDS = ("metric", "p"), ("categorical", "numeric")
+_METRIC, _KINDS = ("metric", "p"), ("categorical", "numeric", "decimal", "dayfirst")
 LAYOUTS = {
     "KMeans": Layout(
         ("n_clusters", *_RUNS, "copy_x", "algorithm", *_METRIC, "refine", "empty_cluster", *_START),
-        record(**_CENTERS, metric=Metric, **_OUTCOME, history=History, **_OUTPUT),
+        record(**_CENTERS, metric=Metric, **_OUTCOME, history=History, **_OUTPUT, **_FORMATS),
     ),
     "MiniBatchKMeans": Layout(
         ("n_clusters", *_RUNS, *_STEPS, *_START),

@@ -11,6 +11,10 @@ PYTHON_TERMS = {
     "matrix": "Input X",
     "categorical": "`categorical`",
     "numeric": "`numeric`",
+    "point": "decimal='.'",
+    "comma": "decimal=','",
+    "dayfirst": "dayfirst=True",
+    "monthfirst": "dayfirst=False",
 }
 
 

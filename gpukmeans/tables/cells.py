@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, compress, count, starmap
+from itertools import chain, compress, count
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,13 @@ from gpukmeans.tables import times
 Category: TypeAlias = str | bool | int | float | None
 
 MISSING = -1  # as an index it picks the last entry of a lookup table
-MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"})
+SPREADSHEET_ERRORS = (
+    "#div/0! #value! #ref! #name? #num! #null! #spill! #calc! #error! err:502 "
+    "#nv #wert! #bezug! #zahl! #valeur! #nombre! #nom? #n/d #¡div/0! #¡valor! #¡ref! #valor!"
+)
+MISSING_TEXT = frozenset(
+    {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n", *SPREADSHEET_ERRORS.split()}
+)
 # These mean "missing" only among numbers or times. Among text they are ordinary categories.
 PLACEHOLDERS = frozenset(
     case(word)
@@ -33,12 +39,22 @@ NUMBER_TYPES = frozenset({int, float, np.int32, np.int64, np.float32, np.float64
 BOOLEANS = {"false": 0, "true": 1}
 
 
+class Notation(NamedTuple):
+    """How a column's text was read, as far as it could have been read otherwise."""
+
+    decimal: str | None = None
+    unit: str = ""
+    order: str | None = None  # "dmy", "mdy", or "ms" for minutes and seconds
+
+
 @dataclass(frozen=True)
 class Numbers:
     values: HostArray  # float64, NaN where missing; times are seconds
     kind: str = "numeric"  # or "datetime", "date", "duration" or "time"
     zone: str | None = None
     missing_words: tuple[str, ...] = ()  # further words that were read as missing in this column
+    notation: Notation = Notation()
+    is_padded: bool = False  # as postcodes are
 
 
 @dataclass(frozen=True)
@@ -91,14 +107,14 @@ def from_objects(name: Hashable, cells: list[Any], coded: bool) -> Numbers | Cod
     return Coded(np.fromiter(map(index.__getitem__, cells), np.intp, len(cells)), list(index))
 
 
-def without_missing(cells: Coded) -> Coded:
+def without_missing(cells: Coded, spellings: frozenset[str] = MISSING_TEXT) -> Coded:
     """Trim the text, and give every spelling of "missing" the same code."""
     try:
         values: list[Any] = list(map(str.strip, cells.values))
-        is_missing = map(MISSING_TEXT.__contains__, map(str.lower, values))
+        is_missing: Iterable[bool] = map(spellings.__contains__, map(str.lower, values))
     except TypeError:
         values = list(map(_trimmed, cells.values))
-        is_missing = map(_is_missing, values)
+        is_missing = (_is_missing(value, spellings) for value in values)
     is_present = ~np.fromiter(is_missing, np.bool_, len(values))
     return Coded(cells.codes, values, cells.declared).keep(is_present)
 
@@ -113,34 +129,11 @@ def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def to_numbers(cells: Coded, words: tuple[str, ...] = ()) -> Numbers | None:
-    """Return None unless all values are numbers, or all are times of one kind."""
-    cells = without_placeholders(cells, words)
+def to_number(value: Any) -> tuple[float, str, str | None] | None:
+    """Return the value, kind and zone of a number or time that Python itself can read."""
     with suppress(ValueError):
-        return Numbers(
-            cells.per_row(_floats(cells.values), np.nan, np.float64), missing_words=words
-        )
-    seconds, forms = [], set()
-    for found in map(times.to_seconds, cells.values):
-        if found is None:
-            return None
-        seconds.append(found[0])
-        forms.add(found[1:])
-    if len(set(starmap(times.kind_name, forms))) > 1:
-        return None
-    kinds, zones = zip(*forms, strict=True)
-    kind = "datetime" if "datetime" in kinds else kinds[0]
-    zone = zones[0] if len(set(zones)) == 1 else "UTC"
-    return Numbers(cells.per_row(seconds, np.nan, np.float64), kind, zone, words)
-
-
-def kind_of(value: Any) -> str | None:
-    """Return the `times.kind_name` of a number or a time, and None for anything else."""
-    with suppress(ValueError):
-        _to_float(value)
-        return times.kind_name("numeric", None)
-    found = times.to_seconds(value)
-    return None if found is None else times.kind_name(*found[1:])
+        return _to_float(value), "numeric", None
+    return times.to_seconds(value)
 
 
 def to_category(value: Any) -> Category:
@@ -181,14 +174,6 @@ def _plain_numbers(cells: list[Any]) -> HostArray | None:
     return None
 
 
-def _floats(values: list[Any]) -> Iterable[float]:
-    """Use the built-in `float` where it gives the same result, as it is several times faster."""
-    with suppress(TypeError):
-        if "_" not in "".join(values):
-            return map(float, values)
-    return map(_to_float, values)
-
-
 def _to_float(value: Any) -> float:
     if isinstance(value, str):
         if "_" not in value:  # Python would read "2024_01" as a number
@@ -207,8 +192,8 @@ def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _is_missing(value: Any) -> bool:
-    return value.lower() in MISSING_TEXT if isinstance(value, str) else is_null(value)
+def _is_missing(value: Any, spellings: frozenset[str] = MISSING_TEXT) -> bool:
+    return value.lower() in spellings if isinstance(value, str) else is_null(value)
 
 
 def _is_unsupported(cell_type: type) -> bool:

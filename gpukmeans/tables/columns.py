@@ -3,16 +3,18 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import InputError
-from gpukmeans.tables import cells, times
-from gpukmeans.tables.cells import Category, Coded, Numbers
+from gpukmeans.tables import cells, times, unparsable
+from gpukmeans.tables.cells import Category, Coded, Notation, Numbers
 from gpukmeans.tables.frames import Table
-from gpukmeans.tables.unparsable import first_unparsable
+from gpukmeans.tables.text import parsing
+from gpukmeans.tables.text.parsing import Conventions, MarkEvidence, Parsed
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,24 @@ class NumericColumn:
     kind: str = "numeric"
     zone: str | None = None
     gaps: tuple[str, ...] = ()  # words that mean "missing" in this column
+    decimal: str | None = None
+    unit: str = ""
+    order: str | None = None
 
-    def read(self, table: Table) -> HostArray:
-        numbers = require_numbers(self.name, table.read(self.name), self.gaps)
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.decimal, self.unit, self.order)
+
+    def read(self, table: Table, conventions: Conventions) -> HostArray:
+        numbers = table.read(self.name)
+        if isinstance(numbers, Coded):
+            fitted = parsing.Fitted(self.kind, self.notation)
+            parsed = parsing.parse(numbers, conventions, fitted, self.gaps)
+            numbers = require_parsed(self.name, parsed)
+        elif self.unit in parsing.SHARES and (is_bare := np.abs(numbers.values) > 0).any():
+            template = "Column $column is read as numbers in $unit, but has no $unit at row $row."
+            raise InputError(template, column=self.name, unit=repr(self.unit), row=int(is_bare.argmax()))
+        require_finite(self.name, numbers)
         found = times.kind_name(numbers.kind, numbers.zone)
         wanted = times.kind_name(self.kind, self.zone)
         if found != wanted and not np.isnan(numbers.values).all():
@@ -48,7 +65,7 @@ class OrderedColumn:
     kind: ClassVar[str] = "ordered"
 
     def read(self, table: Table) -> HostArray:
-        return self.ranks(table.read_coded(self.name))
+        return self.ranks(table.read_coded(self.name, self.levels))
 
     def ranks(self, coded: Coded) -> HostArray:
         return coded.per_row(_find(coded.values, self.levels, math.nan), math.nan, np.float64)
@@ -76,7 +93,7 @@ class NominalColumn:
         return cls(name, (*distinct.values(), *[None] * has_missing))
 
     def read(self, table: Table) -> HostArray:
-        return self.indices(table.read_coded(self.name))
+        return self.indices(table.read_coded(self.name, self.categories))
 
     def indices(self, coded: Coded) -> HostArray:
         unseen = len(self.categories)
@@ -91,21 +108,62 @@ class NominalColumn:
 Column: TypeAlias = NumericColumn | OrderedColumn | NominalColumn
 
 
-def read_columns(columns: Sequence[Column], table: Table) -> list[HostArray]:
+def read_columns(
+    columns: Sequence[Column],
+    table: Table,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+) -> list[HostArray]:
     if absent := [column.name for column in columns if column.name not in table.columns]:
         raise ValueError(f"X lacks columns that the fit used: {absent}.")
-    return [column.read(table) for column in columns]
+    numeric = [column.name for column in columns if column.kind == "numeric"]
+    conventions = conventions_of(table, numeric, decimal, dayfirst)
+    return [
+        column.read(table, conventions) if isinstance(column, NumericColumn) else column.read(table)
+        for column in columns
+    ]
 
 
-def require_numbers(name: Hashable, found: Numbers | Coded, words: tuple[str, ...] = ()) -> Numbers:
-    """Return finite numbers or times, or raise an error that names the cell."""
-    if isinstance(found, Coded):
-        numbers = cells.to_numbers(found, words)
-        if numbers is None:
-            row, value = first_unparsable(found, words)
-            template = "Column $column is read as numbers or times, but holds $value at row $row."
-            raise InputError(template, column=name, row=row, value=value)
-        found = numbers
+def conventions_of(
+    table: Table, names: Sequence[Hashable], decimal: str | None, dayfirst: bool | None
+) -> Conventions:
+    """Let the columns in `names` settle the decimal mark for each other."""
+
+    @cache
+    def mark_of_table() -> str | None:
+        evidence = MarkEvidence.of(
+            {
+                name: parsing.examples(found.values)
+                for name, found in zip(names, map(table.read, names), strict=True)
+                if isinstance(found, Coded) and parsing.looks_numeric(found.values)
+            }
+        )
+        return evidence.mark
+
+    return Conventions(decimal, dayfirst, mark_of_table)
+
+
+def formats_of(columns: Sequence[Column]) -> dict[Any, dict[str, str]]:
+    return {
+        column.name: {key: value for key, value in column.notation._asdict().items() if value}
+        for column in columns
+        if isinstance(column, NumericColumn) and any(column.notation)
+    }
+
+
+def require_parsed(name: Hashable, parsed: Parsed, words: tuple[str, ...] = ()) -> Numbers:
+    """Raise an error that names the first unparsable cell, unless such cells are these `words`."""
+    if parsed.is_complete or words:
+        return parsed.per_row(words)
+    unit = parsed.notation.unit
+    template = unparsable.ambiguity_template(parsed) or (
+        f"Column $column is read as {'numbers in $unit' if unit else 'numbers or times'}, but "
+        "holds $value at row $row."
+    )
+    raise InputError(template, unit=repr(unit), **unparsable.first_problem(name, parsed))
+
+
+def require_finite(name: Hashable, found: Numbers) -> Numbers:
     is_infinite = np.isinf(found.values)
     if is_infinite.any():
         row = int(is_infinite.argmax())

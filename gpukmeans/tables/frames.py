@@ -28,14 +28,16 @@ class Table:
     has_names: bool
     library: str | None = None
 
-    def read(self, name: Hashable, coded: bool = False) -> Numbers | Coded:
-        found = _read(name, self.columns[name], coded)
+    def read(self, name: Hashable) -> Numbers | Coded:
+        found = _read(name, self.columns[name], coded=False)
         return cells.without_missing(found) if isinstance(found, Coded) else found
 
-    def read_coded(self, name: Hashable) -> Coded:
-        found = self.read(name, coded=True)
+    def read_coded(self, name: Hashable, categories: Iterable[Any] = ()) -> Coded:
+        """The `categories` of an earlier release's fit may include what is now a missing value."""
+        found = _read(name, self.columns[name], coded=True)
         assert isinstance(found, Coded)
-        return found
+        kept = (each.lower() for each in categories if isinstance(each, str))
+        return cells.without_missing(found, cells.MISSING_TEXT.difference(kept))
 
     def select(self, selection: Any, parameter: str) -> set[Hashable]:
         """Return the columns meant by "all", a mask, or names and positions."""

@@ -4,7 +4,6 @@ Decisions rest on values rather than dtypes, which differ between libraries: one
 turns integers into floats, and one "?" turns both into text.
 """
 
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,30 +12,25 @@ import numpy as np
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import AmbiguousColumnWarning, InputError, UnparsableValueWarning
-from gpukmeans.tables import cells, unparsable
+from gpukmeans.tables import cells, identifiers, unparsable
 from gpukmeans.tables.cells import Category, Coded, Numbers
 from gpukmeans.tables.columns import (
     Column,
     NominalColumn,
     NumericColumn,
     OrderedColumn,
-    require_numbers,
+    conventions_of,
+    formats_of,
+    require_finite,
+    require_parsed,
 )
 from gpukmeans.tables.frames import Table, as_table
 from gpukmeans.tables.profiles import Profiles
 from gpukmeans.tables.statistics import weighted_mean
+from gpukmeans.tables.text import amounts, parsing
+from gpukmeans.tables.text.parsing import Conventions
+from gpukmeans.tables.unparsable import are_whole
 
-# The last word is "id" or the like, as in "id", "user_id" and "UserID" but not "acid"; or the
-# name is one that a library gives to its row index.
-ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid)|index|unnamed: 0|__index_level_0__)|.*[a-z0-9](Id|ID)"
-)
-MIN_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
-# Measurements repeat by chance, and serial numbers do not. A column counts as serial numbers only
-# if at least so many repeats are expected. Rising order is evidence too, so it needs fewer.
-MIN_EXPECTED_REPEATS, MIN_EXPECTED_REPEATS_IF_RISING = 30, 10
-MAX_REPEAT_SHARE = 0.05  # of those expected; some rows may have been entered twice
-MIN_WORDS_OF_TEXT = 4
 ADVICE = "List it in $numeric or $categorical."
 
 
@@ -59,6 +53,10 @@ class TypedTable(Table):
         return {column.name: column.kind for column in self.used}
 
     @property
+    def formats(self) -> dict[Any, dict[str, str]]:
+        return formats_of(self.used)
+
+    @property
     def categories(self) -> dict[Any, tuple[Category, ...]]:
         return {each.name: each.categories for each in self.used if isinstance(each, NominalColumn)}
 
@@ -70,19 +68,24 @@ class TypedTable(Table):
 
 
 def infer_types(
-    X: Any, *, categorical: Any = "auto", numeric: Any = None, keep_all: bool = False
+    X: Any, *, categorical: Any = "auto", numeric: Any = None, decimal: str | None = None, dayfirst: bool | None = None, keep_all: bool = False
 ) -> TypedTable:
     """Read a table's columns as `MixedKMeans` does, without fitting.
 
-    `categorical` and `numeric` are those of `MixedKMeans`. With `keep_all`, no column is left out.
-    `MixedKMeans` takes the result in place of X, and skips its own reading if it would be the same.
+    `categorical`, `numeric`, `decimal` and `dayfirst` are those of `MixedKMeans`. With `keep_all`,
+    no column is left out. `MixedKMeans` takes the result in place of X, and skips its own reading
+    if it would be the same.
 
     The result has, by column name, the `kinds` of the columns in use, the `categories` of the
     nominal ones, and the reasons for those `left_out`. Its `values` are an array for each column in
     use: numbers with NaN for missing values, or indices of categories. Its `ambiguities` are the
-    warnings that a fit would give.
+    warnings that a fit would give, and its `formats` are a fit's `column_formats_`.
     """
-    return infer_columns(as_table(X), categorical, numeric, None, keep_all=keep_all)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.', ',' or None; got {decimal!r}.")
+    if dayfirst not in (None, True, False):
+        raise ValueError(f"dayfirst must be True, False or None; got {dayfirst!r}.")
+    return infer_columns(as_table(X), categorical, numeric, None, decimal=decimal, dayfirst=dayfirst, keep_all=keep_all)
 
 
 def infer_columns(
@@ -91,6 +94,8 @@ def infer_columns(
     numeric: Any,
     weights: HostArray | None,
     *,
+    decimal: str | None,
+    dayfirst: bool | None,
     keep_all: bool,
     class_column: Hashable = None,
 ) -> TypedTable:
@@ -101,12 +106,14 @@ def infer_columns(
         as_nominal -= as_numeric
     if both := [name for name in table.columns if name in as_nominal & as_numeric]:
         raise InputError("Columns $names are listed as both categorical and numeric.", names=both)
-    settings = as_nominal, as_numeric, keep_all, class_column
+    settings = as_nominal, as_numeric, decimal, dayfirst, keep_all, class_column
     if isinstance(table, TypedTable) and table.settings == settings and weights is None:
         return table
 
     rows = slice(None) if weights is None else weights > 0
     typed = TypedTable(table.columns, table.n_rows, table.has_names, table.library, settings)
+    free = [name for name in table.columns if name not in as_nominal and name != class_column]
+    conventions = conventions_of(table, free, decimal, dayfirst)
     for name in table.columns:
         if class_column is not None and name == class_column:
             typed.left_out[name] = "classes"
@@ -116,10 +123,12 @@ def infer_columns(
             found = replace(table.read_coded(name), declared="nominal")
         elif name in as_numeric:
             found = table.read(name)
-            words = unparsable.missing_words(found) if isinstance(found, Coded) else ()
-            found = require_numbers(name, found, words)
+            if isinstance(found, Coded):
+                parsed = parsing.parse(found, conventions)
+                found = require_parsed(name, parsed, unparsable.missing_words(parsed))
+            require_finite(name, found)
         else:
-            found = _infer(typed, name)
+            found = _infer(typed, name, conventions)
             if not keep_all:
                 found, reason = _detect_identifier(typed, name, found, rows)
                 if reason:
@@ -131,34 +140,41 @@ def infer_columns(
             continue
         typed.used.append(column)
         typed.values.append(values)
+    typed.used[:] = _with_common_mark(typed.used, decimal)
     return typed
 
 
-def are_whole(values: HostArray) -> bool:
-    """Ignore NaN. The first values are tried first, since they usually decide."""
-    return not any((np.floor(part) < part).any() for part in (values[:64], values))
-
-
-def _infer(table: TypedTable, name: Hashable) -> Numbers | Coded:
+def _infer(table: TypedTable, name: Hashable, conventions: Conventions) -> Numbers | Coded:
     found = table.read(name)
     if isinstance(found, Numbers):
-        return require_numbers(name, found)
+        return require_finite(name, found)
     if found.declared or (found.values and all(map(_is_no_number, found.values))):
         return found
-    if numbers := cells.to_numbers(found):
-        return require_numbers(name, numbers)
-    if (words := unparsable.missing_words(found)) and (numbers := cells.to_numbers(found, words)):
+    if found.values and not parsing.looks_numeric(found.values):
+        return found
+    parsed = parsing.parse(found, conventions)
+    if found.values and unparsable.is_ordinary_text(parsed):
+        return found
+    is_code = parsed.kind == "numeric" and identifiers.is_named_as_code(name)
+    if parsed.is_complete and not (is_code and parsed.notation.unit):
+        is_padded = identifiers.are_padded_codes(parsed.cells.values)
+        return require_finite(name, replace(parsed.per_row(), is_padded=is_padded))
+    if is_code:
+        return found
+    fields = unparsable.first_problem(name, parsed)
+    if words := unparsable.missing_words(parsed):
         template = "Column $column is read as numbers or times, with $words as missing. " + ADVICE
         table.ambiguities.append(AmbiguousColumnWarning(template, column=name, words=list(words)))
-        return require_numbers(name, numbers)
-    if unparsable.looks_numeric(found):
-        row, value = unparsable.first_unparsable(found)
-        template = (
-            "Column $column is not read as numbers or times, since it holds $value at row $row. "
-            "Write plain numbers or ISO 8601, or list it in $categorical."
-        )
-        warning = UnparsableValueWarning(template, column=name, row=row, value=value)
-        table.ambiguities.append(warning)
+        return require_finite(name, parsed.per_row(words))
+    if unparsable.are_categories(parsed):
+        template = "Column $column is read as codes or bands, since it holds $value at row $row."
+        table.ambiguities.append(AmbiguousColumnWarning(template, **fields))
+        return found
+    template = unparsable.ambiguity_template(parsed) or (
+        "Column $column is not read as numbers or times, since it holds $value at row $row. "
+        "Correct such cells, or list it in $categorical."
+    )
+    table.ambiguities.append(UnparsableValueWarning(template, **fields))
     return found
 
 
@@ -166,26 +182,45 @@ def _detect_identifier(
     table: TypedTable, name: Hashable, found: Numbers | Coded, rows: HostArray | slice
 ) -> tuple[Numbers | Coded, str | None]:
     """Return the cells to use, and "identifier" or "free text" if they only tell rows apart."""
-    is_named_as_id = ID_NAME.fullmatch(str(name)) is not None
     if isinstance(found, Coded):
-        return found, _why_mostly_unique(found, rows, is_named_as_id)
-    if found.kind != "numeric" or not are_whole(found.values[rows]):
+        return found, identifiers.why_mostly_unique(found, rows, identifiers.is_named_as_code(name))
+    numbers, unit = found.values[rows], found.notation.unit
+    if found.kind != "numeric" or amounts.is_common_unit(unit) or not are_whole(numbers):
         return found, None
-    if not is_named_as_id:
-        return found, "identifier" if _are_serial_numbers(found.values[rows]) else None
+    is_named = identifiers.is_named_as_code(name, numbers)
+    if not is_named and identifiers.are_serial_numbers(numbers):
+        return found, "identifier"
+    if not (is_named or found.is_padded):
+        return found, None
     coded = table.read_coded(name)
-    reason = _why_mostly_unique(coded, rows, is_named_as_id)
+    reason = identifiers.why_mostly_unique(coded, rows, is_named)
     if reason is None and np.count_nonzero(coded.counts(rows)) > 1:
-        template = "Column $column is named like a code, so its numbers are read as categories. "
-        table.ambiguities.append(AmbiguousColumnWarning(template + ADVICE, column=name))
+        template = (
+            f"Column $column is {'named' if is_named else 'written'} like a code, so its numbers "
+            f"are read as categories. {ADVICE}"
+        )
+        table.ambiguities.append(AmbiguousColumnWarning(template, column=name))
     return coded, reason
+
+
+def _with_common_mark(columns: list[Column], decimal: str | None) -> list[Column]:
+    """A column of whole numbers may hold "25.500" later, so it keeps the mark of the others."""
+    marks = {each.decimal for each in columns if isinstance(each, NumericColumn)} - {None}
+    decimal = decimal or (marks.pop() if len(marks) == 1 else None)
+    return [
+        replace(each, decimal=each.decimal or decimal)
+        if isinstance(each, NumericColumn) and each.kind == "numeric"
+        else each
+        for each in columns
+    ]
 
 
 def _typed_column(
     name: Hashable, found: Numbers | Coded, rows: HostArray | slice
 ) -> tuple[Column, HostArray]:
     if isinstance(found, Numbers):
-        return NumericColumn(name, found.kind, found.zone, found.missing_words), found.values
+        column = NumericColumn(name, found.kind, found.zone, found.missing_words, *found.notation)
+        return column, found.values
     if found.declared == "ordered":
         ordered = OrderedColumn(name, tuple(map(cells.to_category, found.values)))
         return ordered, ordered.ranks(found)
@@ -200,38 +235,6 @@ def _why_uniform(column: Column, values: HostArray) -> str | None:
         return "empty" if column.categories[0] is None else "constant"
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return "empty" if np.isnan(low) else "constant" if low == high else None
-
-
-def _why_mostly_unique(found: Coded, rows: HostArray | slice, is_named_as_id: bool) -> str | None:
-    if found.declared == "ordered":
-        return None
-    counts = found.counts(rows)
-    n_unique = np.count_nonzero(counts == 1)
-    if 2 * n_unique <= counts.sum() or (n_unique < MIN_ROWS_TO_JUDGE and not is_named_as_id):
-        return None
-    codes = found.codes[rows]
-    sample = [str(found.values[code]) for code in codes[codes != cells.MISSING][:100]]
-    n_words = len(" ".join(sample).split())
-    return "free text" if n_words >= MIN_WORDS_OF_TEXT * len(sample) else "identifier"
-
-
-def _are_serial_numbers(values: HostArray) -> bool:
-    whole = values[~np.isnan(values)]
-    if len(whole) < max(MIN_ROWS_TO_JUDGE, len(values) / 2):
-        return False
-    n_rows, low, high = len(whole), float(whole.min()), float(whole.max())
-    if high - low + 1 < n_rows * (1 - MAX_REPEAT_SHARE) or max(-low, high) >= 2.0**62:
-        return False
-    steps = np.diff(np.sort(whole).astype(np.int64))
-    is_rising = bool((whole[1:] > whole[:-1]).all())
-    if (steps == 1).all() and (is_rising or low in (0, 1)):
-        return True
-    # Possible values are counted in the greatest common step, so that the unit makes no difference.
-    n_possible = int(steps.sum()) // int(np.gcd.reduce(steps)) + 1
-    expected = min(n_rows * (n_rows - 1) / 2 / n_possible, n_rows)
-    n_repeats = int(np.count_nonzero(steps == 0))
-    enough = MIN_EXPECTED_REPEATS_IF_RISING if is_rising else MIN_EXPECTED_REPEATS
-    return expected >= enough and n_repeats <= MAX_REPEAT_SHARE * expected
 
 
 def _is_no_number(value: Any) -> bool:

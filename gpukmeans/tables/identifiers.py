@@ -1,0 +1,93 @@
+"""Telling identifiers and codes from measurements, by a column's name and by its values."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.numerics.types import HostArray
+from gpukmeans.tables import cells
+from gpukmeans.tables.cells import Coded
+
+# These match a name as lowercase words, so "UserID" is "user id" and "acid" stays one word.
+NUMBERED = (
+    "sample|serial|account|acct|order|invoice|ticket|customer|client|patient|case|record|row|card"
+    "|code|id|part|item|product|store|flight|employee|member|student|roll|policy|batch|lot|ref"
+    "|reference|tracking|registration|specimen|subject|phone|telephone|mobile|contact|fax"
+)
+CODE_NAME = re.compile(
+    r"index|unnamed 0|index level 0|plz|postleitzahl|cep|code postal|c[oó]digo postal|邮编"
+    r"|(.* )?(id|uuid|guid|code|sku|isbn|ean|upc|ssn|geoid|zcta|zip|postal)"
+    r"|(.* )?((zip|post|postal|pin|bar)code|zip ?[45]|(state|county)?fips( \w+)?)"
+    rf"|(.* )?({NUMBERED}) ?(number|num|no|nr|#)|\w*nummer"
+)
+PHONE_NAME = re.compile(r"(.* )?(phone|telephone|tel|telefon|mobile|fax)( \d)?")
+# These could also name a count, so the values must rise from row to row as well.
+COUNTER_NAME = re.compile(rf"{NUMBERED}|number|num|no|nr|#|obs|s no|sl no|sr no")
+MAX_NAME_LENGTH = 200
+MIN_PHONE_NUMBER = 10**6
+# Postcodes such as "02134", and international phone numbers.
+PADDED_CODE = re.compile(r"0\d{4,}|\+\d{10,15}")
+MIN_PADDED_CODE = 100  # a padded measurement comes nearer to zero
+
+MIN_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
+# Measurements repeat by chance, and serial numbers do not. A column counts as serial numbers only
+# if at least so many repeats are expected. Rising order is evidence too, so it needs fewer.
+MIN_EXPECTED_REPEATS, MIN_EXPECTED_REPEATS_IF_RISING = 30, 10
+MAX_REPEAT_SHARE = 0.05  # of those expected; some rows may have been entered twice
+MIN_WORDS_OF_TEXT = 4
+
+
+def is_named_as_code(name: Hashable, numbers: HostArray | None = None) -> bool:
+    """Some names count only together with the column's whole `numbers`."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?=#)", " ", str(name)[-MAX_NAME_LENGTH:])
+    words = " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
+    if CODE_NAME.fullmatch(words):
+        return True
+    if PHONE_NAME.fullmatch(words):
+        return numbers is None or bool(np.fmin.reduce(numbers) >= MIN_PHONE_NUMBER)
+    if numbers is None or not COUNTER_NAME.fullmatch(words):
+        return False
+    return len(numbers) >= MIN_ROWS_TO_JUDGE and bool((numbers[1:] > numbers[:-1]).all())
+
+
+def are_padded_codes(values: list[Any]) -> bool:
+    """Whether these numbers are spelled as no measurement is."""
+    if not all(isinstance(value, str) and value.lstrip("+").isdecimal() for value in values):
+        return False
+    if not any(map(PADDED_CODE.fullmatch, values)):
+        return False
+    return min(len(value.lstrip("+0")) for value in values) >= len(str(MIN_PADDED_CODE))
+
+
+def why_mostly_unique(found: Coded, rows: HostArray | slice, is_named_as_id: bool) -> str | None:
+    if found.declared == "ordered":
+        return None
+    counts = found.counts(rows)
+    n_unique = np.count_nonzero(counts == 1)
+    if 2 * n_unique <= counts.sum() or (n_unique < MIN_ROWS_TO_JUDGE and not is_named_as_id):
+        return None
+    codes = found.codes[rows]
+    sample = [str(found.values[code]) for code in codes[codes != cells.MISSING][:100]]
+    n_words = len(" ".join(sample).split())
+    return "free text" if n_words >= MIN_WORDS_OF_TEXT * len(sample) else "identifier"
+
+
+def are_serial_numbers(values: HostArray) -> bool:
+    whole = values[~np.isnan(values)]
+    if len(whole) < max(MIN_ROWS_TO_JUDGE, len(values) / 2):
+        return False
+    n_rows, low, high = len(whole), float(whole.min()), float(whole.max())
+    if high - low + 1 < n_rows * (1 - MAX_REPEAT_SHARE) or max(-low, high) >= 2.0**62:
+        return False
+    steps = np.diff(np.sort(whole).astype(np.int64))
+    is_rising = bool((whole[1:] > whole[:-1]).all())
+    if (steps == 1).all() and (is_rising or low in (0, 1)):
+        return True
+    # Possible values are counted in the greatest common step, so that the unit makes no difference.
+    n_possible = int(steps.sum()) // int(np.gcd.reduce(steps)) + 1
+    expected = min(n_rows * (n_rows - 1) / 2 / n_possible, n_rows)
+    n_repeats = int(np.count_nonzero(steps == 0))
+    enough = MIN_EXPECTED_REPEATS_IF_RISING if is_rising else MIN_EXPECTED_REPEATS
+    return expected >= enough and n_repeats <= MAX_REPEAT_SHARE * expected
