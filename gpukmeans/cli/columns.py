@@ -2,11 +2,13 @@
 
 from argparse import Namespace
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.cli.files.numerals import with_numbers
+from gpukmeans.cli.error_messages import require_no_decisions
+from gpukmeans.cli.files.numerals import read_numerals
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
@@ -29,6 +31,7 @@ class ColumnChoice:
 class ParsedTable:
     X: pa.Table  # the chosen columns, with plain numbers as floats
     typed: TypedTable
+    conventions: dict[str, Any]  # the estimator's `decimal` and `dayfirst`
 
 
 def choose_columns(source: Source, options: Namespace) -> ColumnChoice:
@@ -55,10 +58,13 @@ def parse_table(source: Source, choice: ColumnChoice, options: Namespace) -> Par
         raise ValueError(f"The file has {counted(n_rows, 'row')}, too few for -k {options.k[-1]}.")
     if source.is_matrix:
         return None
-    X = with_numbers(
+    X, decimal, problems = read_numerals(
         source.table(choice.used), choice.categorical, options.decimal, source.delimiter
     )
-    return ParsedTable(X, infer_types(X, categorical=choice.categorical, numeric=choice.numeric))
+    conventions: dict[str, Any] = {"decimal": decimal, "dayfirst": options.dayfirst}
+    typed = infer_types(X, categorical=choice.categorical, numeric=choice.numeric, **conventions)
+    require_no_decisions(problems, typed.ambiguities, source)
+    return ParsedTable(X, typed, conventions)
 
 
 def numeric_matrix(typed: TypedTable, needed_by: str, advice: str = "") -> HostArray:

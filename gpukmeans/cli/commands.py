@@ -91,7 +91,7 @@ def _predict(
     writer = thread.submit(labels_writer, options.labels, source)
     announce("Assigning")
     with in_file_terms(source) as notes:
-        labels = prediction.assign(model, source, options.decimal)
+        labels = prediction.assign(model, source, options)
     announce("Writing")
     paths.write_all((options.labels, partial(writer.result(), labels)))
     sizes = np.bincount(labels, minlength=len(model.cluster_centers_))

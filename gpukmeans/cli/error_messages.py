@@ -1,7 +1,7 @@
 """The library's errors and warnings, with the command's options and the file's row numbers."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gpukmeans.cli.files.source import Source
@@ -13,7 +13,21 @@ TERMS = {
     "matrix": "The matrix",
     "categorical": "--categorical",
     "numeric": "--numeric",
+    "point": "--decimal .",
+    "comma": "--decimal ,",
+    "dayfirst": "--dayfirst",
+    "monthfirst": "--monthfirst",
 }
+
+
+def require_no_decisions(problems: list[str], guesses: Sequence[Warning], source: Source) -> None:
+    """Name every column that needs an option, where the library would read it as categories."""
+    unread = [each for each in guesses if isinstance(each, UnparsableValueWarning)]
+    if problems := problems + [_formatted(each, source) for each in unread]:
+        error = ValueError(problems[0])
+        for problem in problems[1:]:
+            error.add_note(problem)
+        raise error
 
 
 @contextmanager
@@ -22,14 +36,14 @@ def in_file_terms(source: Source) -> Iterator[list[str]]:
     notes: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        # The library would go on and read a column of numbers as categories.
-        warnings.simplefilter("error", UnparsableValueWarning)
         # Matrices have no names, but their columns were picked by those of the model.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         try:
             yield notes
         except (ValueError, TypeError, UserWarning) as error:
-            raise ValueError(_formatted(error, source)) from error
+            reworded = ValueError(_formatted(error, source))
+            reworded.__notes__ = getattr(error, "__notes__", [])
+            raise reworded from error
     notes += dict.fromkeys(_formatted(each.message, source) for each in caught)
 
 

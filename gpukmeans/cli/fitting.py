@@ -73,6 +73,7 @@ def _fit_mixed(
         p=1.0 if options.metric == "manhattan" else options.p,
         categorical=choice.categorical,
         numeric=choice.numeric,
+        **table.conventions,
         standardize=not options.no_standardize,
         **parameters,
     )
@@ -97,10 +98,11 @@ def _fit_cosine(table: ParsedTable, options: Namespace, parameters: dict[str, An
     }
     if len(left_out) == table.X.num_columns:
         raise ValueError(f"The file has no usable column. Left out: {left_out}.")
-    typed = infer_types(table.X.drop_columns(list(left_out)), keep_all=True)
+    typed = infer_types(table.X.drop_columns(list(left_out)), keep_all=True, **table.conventions)
     X = numeric_matrix(typed, "--metric cosine", " Leave it out with --ignore.")
     model, selection = _fit_kmeans(X, options, parameters)
     model.feature_names_in_ = np.array(list(typed.kinds), object)
+    model.column_formats_ = typed.formats
     description = typed.describe(model.labels_, model.n_clusters)
     centers = {name: description[name] for name in typed.kinds}
     return Fitted(model, X, typed.kinds, centers, description, selection, left_out)

@@ -37,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         to_stderr(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except (ValueError, DeviceError) as error:
-        to_stderr(str(error))
+        for line in str(error), *getattr(error, "__notes__", ()):
+            to_stderr(line)
     except MemoryError as error:
         to_stderr(f"Out of memory. {error}")
     return 1

@@ -84,13 +84,17 @@ def _add_shared(parser: Parser) -> None:
     add("--json", action="store_true", help="print the results as JSON")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
 
-    add = parser.add_argument_group("reading", "For files whose format is ambiguous.").add_argument
+    reading = parser.add_argument_group("reading", "For files whose format is ambiguous.")
+    add = reading.add_argument
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skip-rows", type=_count, default=0, metavar="N", help="skip the first N rows")
     add("--delimiter", type=_delimiter, metavar="CHARACTER", help="between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' as in 1.5, or ',' as in 1,5")
     add("--encoding", default="utf-8", help="such as gbk, cp1252 or utf-16 (default: utf-8)")
     add("--sheet", metavar="NAME", help="of a workbook, by name or position from 0")
+    add = reading.add_mutually_exclusive_group().add_argument
+    add("--dayfirst", action="store_const", const=True, help="02/04/2021 is in April")
+    add("--monthfirst", action="store_const", const=False, dest="dayfirst", help="or in February")
 
 
 def _ks(text: str) -> range:

@@ -1,12 +1,14 @@
 """Assigning a file's rows to the clusters of a saved model."""
 
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
 from gpukmeans import KMeans, MiniBatchKMeans, MixedKMeans, infer_types, load
 from gpukmeans.cli.columns import numeric_matrix
-from gpukmeans.cli.files.numerals import with_numbers
+from gpukmeans.cli.error_messages import require_no_decisions
+from gpukmeans.cli.files.numerals import read_numerals
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.numerics.types import HostArray
 
@@ -26,7 +28,7 @@ def given_names(model: Model) -> list[str]:
     return list(getattr(model, "feature_names_in_", []))
 
 
-def assign(model: Model, source: Source, decimal: str | None) -> HostArray:
+def assign(model: Model, source: Source, options: Namespace) -> HostArray:
     given = given_names(model)
     if not given and len(source.names) != model.n_features_in_:
         raise ValueError(
@@ -39,10 +41,23 @@ def assign(model: Model, source: Source, decimal: str | None) -> HostArray:
     names = (list(map(str, kinds)) or given) if given else source.names
     table = source.table(_matches(names, given, source)).rename_columns(names)
     as_text = [name for name in names if kinds.get(name) in ("nominal", "ordered")]
-    table = with_numbers(table, as_text, decimal, source.delimiter)
+    formats = getattr(model, "column_formats_", {})
+    marks = {each["decimal"] for each in formats.values() if "decimal" in each}
+    fitted_decimal = marks.pop() if len(marks) == 1 else None
+    table, decimal, problems = read_numerals(
+        table, as_text, options.decimal, source.delimiter, fitted_decimal
+    )
+    require_no_decisions(problems, [], source)
     if isinstance(model, MixedKMeans):
+        model.set_params(decimal=decimal, dayfirst=options.dayfirst)
         return np.asarray(model.predict(table if given else np.asarray(table)))
-    typed = infer_types(table, numeric=names, keep_all=True)
+    typed = infer_types(table, numeric=names, decimal=decimal, keep_all=True)
+    for name, found in typed.formats.items():
+        wanted = formats.get(name, {}).get("unit", found.get("unit"))
+        if found.get("unit", wanted) != wanted:
+            raise ValueError(
+                f"Column {name!r} is in {found['unit']!r}, but was in {wanted!r} in the fit."
+            )
     return np.asarray(model.predict(numeric_matrix(typed, "The model")))
 
 

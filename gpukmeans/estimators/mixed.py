@@ -58,7 +58,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     decimal : ".", "," or None, default=None
         The decimal mark of numbers that are text. By default the table's cells settle it.
     dayfirst : bool or None, default=None
-        Whether "02/04/2021" is in April, in columns whose other dates do not settle it.
+        Whether "02/04/2021" is in April. By default each column's other dates settle it.
     standardize : bool, default=True
         Divide each numeric column by its standard deviation. Without it, times count in seconds.
     smoothing : float, default=1.0

@@ -60,7 +60,13 @@ class VDMEncoder(TransformerMixin, TableEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = TABLE_CONSTRAINTS
 
     def __init__(
-        self, *, smoothing: float = 1.0, categorical: Any = "auto", numeric: Any = None, decimal: str | None = None, dayfirst: bool | None = None
+        self,
+        *,
+        smoothing: float = 1.0,
+        categorical: Any = "auto",
+        numeric: Any = None,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
     ) -> None:
         self.smoothing = smoothing
         self.categorical = categorical
@@ -81,7 +87,15 @@ class VDMEncoder(TransformerMixin, TableEstimator):
         if is_auto and not typed.categories:
             outcome = "nothing is encoded"
             if set(typed.kinds.values()) == {"numeric"} and all(map(are_whole, typed.values)):
-                typed = infer_columns(table, "all", self.numeric, weights, decimal=self.decimal, dayfirst=self.dayfirst, keep_all=True)
+                typed = infer_columns(
+                    table,
+                    "all",
+                    self.numeric,
+                    weights,
+                    decimal=self.decimal,
+                    dayfirst=self.dayfirst,
+                    keep_all=True,
+                )
                 outcome = "its whole numbers are all taken for codes"
             warn(
                 f"X has no nominal column, so {outcome}. To say which columns are codes, pass "

@@ -170,7 +170,9 @@ _ENTRIES = {
     "n_features": _Entry("n_features_in_", int),
     "feature_names": _Entry("feature_names_in_", _each(str), lambda names: np.array(names, object)),
     "column_formats": _Entry(
-        "column_formats_", dict, lambda stored: {name: _read_format(stored[name]) for name in stored}
+        "column_formats_",
+        dict,
+        lambda stored: {name: _read_format(stored[name]) for name in stored},
     ),
     "metric": _Entry(
         "_metric",

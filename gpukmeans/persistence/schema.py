@@ -27,7 +27,9 @@ Format: Any = record(
     decimal=(Literal[".", ","], None), unit=(str, None), order=(Literal["dmy", "mdy", "ms"], None)
 )
 Column: Any = one_of(
-    numeric=record(name=Scalar, kind=Kind, time_zone=str | None, gap_words=list[str], format=(Format, None)),
+    numeric=record(
+        name=Scalar, kind=Kind, time_zone=str | None, gap_words=list[str], format=(Format, None)
+    ),
     ordered=record(name=Scalar, levels=list[Scalar]),
     nominal=record(name=Scalar, categories=Scalars),
 )

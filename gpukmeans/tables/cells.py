@@ -7,7 +7,7 @@ matching cost one step for each distinct value and none for each row.
 import math
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, compress, count
 from numbers import Real
@@ -53,7 +53,7 @@ class Numbers:
     kind: str = "numeric"  # or "datetime", "date", "duration" or "time"
     zone: str | None = None
     missing_words: tuple[str, ...] = ()  # further words that were read as missing in this column
-    notation: Notation = Notation()
+    notation: Notation = field(default_factory=Notation)
     is_padded: bool = False  # as postcodes are
 
 

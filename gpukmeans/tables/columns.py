@@ -41,7 +41,9 @@ class NumericColumn:
             numbers = require_parsed(self.name, parsed)
         elif self.unit in parsing.SHARES and (is_bare := np.abs(numbers.values) > 0).any():
             template = "Column $column is read as numbers in $unit, but has no $unit at row $row."
-            raise InputError(template, column=self.name, unit=repr(self.unit), row=int(is_bare.argmax()))
+            raise InputError(
+                template, column=self.name, unit=repr(self.unit), row=int(is_bare.argmax())
+            )
         require_finite(self.name, numbers)
         found = times.kind_name(numbers.kind, numbers.zone)
         wanted = times.kind_name(self.kind, self.zone)

@@ -18,18 +18,17 @@ NUMBERED = (
 )
 CODE_NAME = re.compile(
     r"index|unnamed 0|index level 0|plz|postleitzahl|cep|code postal|c[oó]digo postal|邮编"
-    r"|(.* )?(id|uuid|guid|code|sku|isbn|ean|upc|ssn|geoid|zcta|zip|postal)"
-    r"|(.* )?((zip|post|postal|pin|bar)code|zip ?[45]|(state|county)?fips( \w+)?)"
+    r"|(.* )?(id|uuid|guid|sku|isbn|ean|upc|ssn|geoid|zcta|zip|postal)"
+    r"|.* code|(.* )?((zip|post|postal|pin|bar)code|zip ?[45]|(state|county)?fips( \w+)?)"
     rf"|(.* )?({NUMBERED}) ?(number|num|no|nr|#)|\w*nummer"
 )
 PHONE_NAME = re.compile(r"(.* )?(phone|telephone|tel|telefon|mobile|fax)( \d)?")
 # These could also name a count, so the values must rise from row to row as well.
 COUNTER_NAME = re.compile(rf"{NUMBERED}|number|num|no|nr|#|obs|s no|sl no|sr no")
 MAX_NAME_LENGTH = 200
-MIN_PHONE_NUMBER = 10**6
+MIN_CODE, MIN_PHONE_NUMBER = 100, 10**6
 # Postcodes such as "02134", and international phone numbers.
 PADDED_CODE = re.compile(r"0\d{4,}|\+\d{10,15}")
-MIN_PADDED_CODE = 100  # a padded measurement comes nearer to zero
 
 MIN_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
 # Measurements repeat by chance, and serial numbers do not. A column counts as serial numbers only
@@ -45,8 +44,9 @@ def is_named_as_code(name: Hashable, numbers: HostArray | None = None) -> bool:
     words = " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
     if CODE_NAME.fullmatch(words):
         return True
-    if PHONE_NAME.fullmatch(words):
-        return numbers is None or bool(np.fmin.reduce(numbers) >= MIN_PHONE_NUMBER)
+    if words == "code" or PHONE_NAME.fullmatch(words):  # small numbers may be scores or counts
+        least = MIN_CODE if words == "code" else MIN_PHONE_NUMBER
+        return numbers is None or bool(np.fmin.reduce(numbers) >= least)
     if numbers is None or not COUNTER_NAME.fullmatch(words):
         return False
     return len(numbers) >= MIN_ROWS_TO_JUDGE and bool((numbers[1:] > numbers[:-1]).all())
@@ -58,7 +58,8 @@ def are_padded_codes(values: list[Any]) -> bool:
         return False
     if not any(map(PADDED_CODE.fullmatch, values)):
         return False
-    return min(len(value.lstrip("+0")) for value in values) >= len(str(MIN_PADDED_CODE))
+    # A padded measurement comes nearer to zero.
+    return min(len(value.lstrip("+0")) for value in values) >= len(str(MIN_CODE))
 
 
 def why_mostly_unique(found: Coded, rows: HostArray | slice, is_named_as_id: bool) -> str | None:
@@ -70,8 +71,9 @@ def why_mostly_unique(found: Coded, rows: HostArray | slice, is_named_as_id: boo
         return None
     codes = found.codes[rows]
     sample = [str(found.values[code]) for code in codes[codes != cells.MISSING][:100]]
-    n_words = len(" ".join(sample).split())
-    return "free text" if n_words >= MIN_WORDS_OF_TEXT * len(sample) else "identifier"
+    words = " ".join(sample).split()
+    is_text = len(words) >= MIN_WORDS_OF_TEXT * len(sample) and any(map(str.isalpha, words))
+    return "free text" if is_text else "identifier"
 
 
 def are_serial_numbers(values: HostArray) -> bool:

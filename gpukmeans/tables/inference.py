@@ -68,7 +68,13 @@ class TypedTable(Table):
 
 
 def infer_types(
-    X: Any, *, categorical: Any = "auto", numeric: Any = None, decimal: str | None = None, dayfirst: bool | None = None, keep_all: bool = False
+    X: Any,
+    *,
+    categorical: Any = "auto",
+    numeric: Any = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    keep_all: bool = False,
 ) -> TypedTable:
     """Read a table's columns as `MixedKMeans` does, without fitting.
 
@@ -85,7 +91,15 @@ def infer_types(
         raise ValueError(f"decimal must be '.', ',' or None; got {decimal!r}.")
     if dayfirst not in (None, True, False):
         raise ValueError(f"dayfirst must be True, False or None; got {dayfirst!r}.")
-    return infer_columns(as_table(X), categorical, numeric, None, decimal=decimal, dayfirst=dayfirst, keep_all=keep_all)
+    return infer_columns(
+        as_table(X),
+        categorical,
+        numeric,
+        None,
+        decimal=decimal,
+        dayfirst=dayfirst,
+        keep_all=keep_all,
+    )
 
 
 def infer_columns(

@@ -26,6 +26,11 @@ CODE = re.compile(
     r"|\+?\(?\d++\)?([-/ ]\(?\d++\)?)++|\d++(\.\d++){2,}"
 )
 YEAR_AND_MORE = re.compile(r"\d{4}[-/]\d\d")  # a season or a code, unless all are months
+AMBIGUITIES = {
+    "decimal": "could have a decimal mark or a thousands mark. Give $point or $comma",
+    "order": "could have the day or the month first. Give $dayfirst or $monthfirst",
+    "other order": "is no date in the order given. Choose between $dayfirst and $monthfirst",
+}
 
 
 def missing_words(parsed: Parsed) -> tuple[str, ...]:
@@ -84,11 +89,7 @@ def first_problem(name: Hashable, parsed: Parsed) -> dict[str, Any]:
 def ambiguity_template(parsed: Parsed) -> str | None:
     if parsed.ambiguity is None:
         return None
-    if parsed.ambiguity.parameter == "decimal":
-        choice = "a decimal mark or a thousands mark. Give $point or $comma"
-    else:
-        choice = "the day or the month first. Give $dayfirst or $monthfirst"
-    return f"Column $column holds $value at row $row, which could have {choice}."
+    return f"Column $column holds $value at row $row, which {AMBIGUITIES[parsed.ambiguity.cause]}."
 
 
 def are_whole(values: HostArray) -> bool:

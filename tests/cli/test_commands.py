@@ -251,13 +251,14 @@ def test_messages_use_the_options_and_the_file_s_row_numbers(shell):
 
 
 # Types, errors and helpers for reading and writing files, none of which fits or predicts.
-SHARED = ("numerics.types", "runtime.errors", "persistence.atomic", "tables.cells")
+SHARED = ("numerics.types", "runtime.errors", "persistence.atomic")
+SHARED += ("tables.cells", "tables.identifiers", "tables.text")
 PUBLIC_RESULTS = {"KSelection", "TypedTable", "render_report"}
 
 
 def test_the_commands_use_the_public_api():
     """`check` tests the backends themselves, and `startup` only opens and loads them early."""
-    allowed = {*gpukmeans.__all__, *PUBLIC_RESULTS, "cells", "unparsable"}
+    allowed = {*gpukmeans.__all__, *PUBLIC_RESULTS, "cells"}
     for path in (ROOT / "gpukmeans" / "cli").rglob("*.py"):
         if path.stem in ("check", "startup"):
             continue

@@ -15,6 +15,12 @@ from gpukmeans.cli.messages import counted, printable, to_stderr
 MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, MAX_CELL_LENGTH = 60, 40, 20, 32
 SIGNIFICANT_DIGITS = 4
 PADDING = 2  # between a table's columns
+NOTATIONS = {
+    ",": "with decimal commas",
+    "dmy": "day first",
+    "mdy": "month first",
+    "ms": "as minutes and seconds",
+}
 
 
 def show(results: dict[str, Any], as_json: bool) -> None:
@@ -40,6 +46,8 @@ def _print_reading(results: dict[str, Any]) -> None:
     for title, names in _grouped(results.get("columns", {})).items():
         is_scaled = results["standardized"] and title != "nominal"
         print(f"  {title}{', standardized' * is_scaled}: {_listed(names)}")
+    for title, names in _grouped(_notations(results.get("formats", {}))).items():
+        print(printable(f"  read {title}: ") + _listed(names))
     for title, names in _grouped(results.get("left_out", {})).items():
         print(f"  left out, {title}: {_listed(names)}")
     if n_missing := results.get("gaps"):
@@ -127,6 +135,19 @@ def _formatted(values: Iterable[Any]) -> list[str]:
 def _category(value: Any, share: float | None) -> str:
     name = "missing" if value is None else printable(value, MAX_CELL_LENGTH - len(" (100%)"))
     return "-" if share is None else f"{name} ({share:.0%})"
+
+
+def _notations(formats: dict[str, dict[str, str]]) -> dict[str, str]:
+    """Describe all but the decimal point, which goes without saying."""
+    described = {}
+    for name, found in formats.items():
+        parts = [f"in {found['unit']}"] if "unit" in found else []
+        parts += [
+            NOTATIONS[each] for each in map(found.get, ("decimal", "order")) if each in NOTATIONS
+        ]
+        if parts:
+            described[name] = ", ".join(parts)
+    return described
 
 
 def _grouped(reasons: dict[str, str]) -> dict[str, list[str]]:

@@ -32,6 +32,7 @@ def of_fit(fitted: Fitted, choice: ColumnChoice, table: ParsedTable | None) -> d
     model = fitted.model
     results = {
         "columns": fitted.kinds,
+        "formats": getattr(model, "column_formats_", {}),
         "left_out": choice.left_out | fitted.left_out,
         "gaps": _count_missing(table) if table else {},
         "standardized": isinstance(model, MixedKMeans) and model.standardize,

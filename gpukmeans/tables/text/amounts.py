@@ -45,10 +45,13 @@ LOCAL_CURRENCIES = frozenset({"Rs", "Rp", "RM", "kr", "Kr", "Fr", "zł", "Kč", 
 # Where these are written, a comma is never the decimal mark.
 POINT_CURRENCIES = frozenset({"$", "US$", "USD", "£", "GBP", "¥", "JPY", "₹", "INR", "Rs"})
 UNIT = re.compile(r"""[%‰"'℃℉]|[°º] ?[CFK]?|/?[^\W\d_]+[23]?([ ./]{1,2}[^\W\d_]+[23]?){0,2}""")
-COMMON_UNIT = re.compile(
-    r"[%‰℃℉]|[°º][CFK]?|[kcmnµμ]?(g|m[23²³]?|l|L|s)|[kKMGTm]?(Hz|Wh?|V|Ah|Pa|bps)|[kKMGT]i?[Bb]"
-    r"|(?i:kg|km|km/h|m/s|mph|lb|oz|ft|in|mi|sq ?ft|cc|hp|kcal|h|hr|min|sec|yr"
+UNITS_OF_ANY_CASE = (
+    r"(?i:kg|km|cm|ml|km/h|m/s|mph|lb|oz|ft|in|mi|sq ?ft|cc|hp|kcal|hr|min|sec|yr"
     r"|second|minute|hour|day|week|month|year|mile)"
+)
+COMMON_UNIT = re.compile(
+    r"[%‰℃℉h]|°[CFK]?|[kcmnµμ]?(g|m[23²³]?|l|L|s)|[kKMGTm]?(Hz|Wh?|V|Ah|Pa|bps)|[kKMGT]i?[Bb]"
+    rf"|{UNITS_OF_ANY_CASE}"
 )
 ORDINAL_ENDINGS = ("st", "nd", "rd", "th")
 MAX_EXACT_DIGITS, MAX_EXACT_POWER = 15, 22  # in a float64
@@ -93,7 +96,7 @@ def match(text: str) -> Amount | None:
         is_code = re.match(r"0\d", digits) or after.lower() in ORDINAL_ENDINGS
         if is_code or not UNIT.fullmatch(after):
             return None
-    unit = " ".join(filter(None, (before, _singular(after))))
+    unit = " ".join(filter(None, (before, _standard_spelling(after))))
     is_bare = bool(power) and len(word) == 1 and not unit and digits.isdecimal()
     may_be_code = is_bare and (power > 6 or len(digits) > 3)
     exponent = parts.span("exponent") if parts["exponent"] else None
@@ -149,11 +152,13 @@ def _without_sign(before: str, after: str, digits: str) -> tuple[str, str, bool]
     return before.strip().rstrip("."), " ".join(after.split()), is_negative
 
 
-def _singular(unit: str) -> str:
-    """So that "1 year" and "2 years" share a unit."""
+def _standard_spelling(unit: str) -> str:
+    """So that "1 Year" and "2 years" share a unit."""
     if unit[:1] in ("°", "º"):
         return "°" + unit[1:].strip()
-    return unit[:-1] if re.fullmatch(r"[A-Za-z]{2,}s", unit) and unit[-3:] != "bps" else unit
+    if re.fullmatch(r"[A-Za-z]{2,}[sS]", unit) and unit[-3:] != "bps" and not is_currency(unit):
+        unit = unit[:-1]
+    return unit.lower() if len(unit) > 1 and re.fullmatch(UNITS_OF_ANY_CASE, unit) else unit
 
 
 @cache

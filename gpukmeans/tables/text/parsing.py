@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -41,8 +41,8 @@ class Form(NamedTuple):
 
 
 class Ambiguity(NamedTuple):
-    parameter: str  # the one that settles it: "decimal" or "dayfirst"
-    indices: HostArray  # of the values that have two readings
+    cause: Literal["decimal", "order", "other order"]  # the last is against `dayfirst`
+    indices: HostArray  # of the values that show it
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,9 @@ def is_numeral(text: str) -> bool:
 
 def looks_numeric(values: list[Any]) -> bool:
     """Whether a person would take most of these distinct values for numbers or times."""
-    sample = [v for v in values[:: len(values) // SAMPLED_VALUES + 1] if v not in cells.PLACEHOLDERS]
+    sample = [
+        v for v in values[:: len(values) // SAMPLED_VALUES + 1] if v not in cells.PLACEHOLDERS
+    ]
     texts = [value for value in sample if isinstance(value, str)]
     units = Counter("" for v in sample if not isinstance(v, str) and cells.to_number(v))
     masked = (text.encode(errors="replace").translate(shapes.MASK) for text in texts)
@@ -208,7 +210,7 @@ def is_plainly_a_point(text: str) -> bool:
 def _order(
     found: list[tuple[Shape, Layout]], dayfirst: bool | None, fitted: str | None
 ) -> tuple[str | None, Ambiguity | None]:
-    """Take the order under which more cells are dates. The parameter and the fit break a tie."""
+    """Take the order under which more cells are dates. The fit's order breaks a tie."""
     unordered = [(shape, layout) for shape, layout in found if layout.needs_order]
     if not unordered:
         # Race times run from "59:30" to "1:02:10".
@@ -220,15 +222,18 @@ def _order(
         np.concatenate([dates.read(shape, layout, order) for shape, layout in unordered])
         for order in ("dmy", "mdy")
     )
-    if lead := int(np.isnan(mdy).sum()) - int(np.isnan(dmy).sum()):
-        return "dmy" if lead > 0 else "mdy", None
-    if dayfirst is not None:
-        return "dmy" if dayfirst else "mdy", None
-    differs = np.abs(dmy - mdy) > 0
-    if fitted or not differs.any() or np.isnan(dmy).any():
-        return fitted, None
     indices = np.concatenate([shape.indices for shape, _ in unordered])
-    return None, Ambiguity("dayfirst", indices[differs])
+    lead = int(np.isnan(mdy).sum()) - int(np.isnan(dmy).sum())
+    proven = None if lead == 0 else "dmy" if lead > 0 else "mdy"
+    if dayfirst is not None:
+        given, seconds = ("dmy", dmy) if dayfirst else ("mdy", mdy)
+        if proven in (None, given):
+            return given, None
+        return proven, Ambiguity("other order", indices[np.isnan(seconds)])
+    differs = np.abs(dmy - mdy) > 0
+    if proven or fitted or not differs.any() or np.isnan(dmy).any():
+        return proven or fitted, None
+    return None, Ambiguity("order", indices[differs])
 
 
 def _read_singly(
@@ -261,7 +266,9 @@ def _usual_form(
     alike = {form for form in +counts if times.kind_name(form.kind, form.zone) == kind_name}
     n_bare = units.pop("", 0)
     unit = max(sorted(units), key=units.__getitem__, default="")
-    if fitted_unit or not (amounts.is_currency(unit) or (fitted_unit is None and units[unit] >= n_bare)):
+    if fitted_unit or not (
+        amounts.is_currency(unit) or (fitted_unit is None and units[unit] >= n_bare)
+    ):
         unit = fitted_unit or ""
     takes_bare = unit not in SHARES and (fitted_unit or amounts.is_common_unit(unit))
     for form, indices in forms:
