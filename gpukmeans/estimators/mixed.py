@@ -61,6 +61,10 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         codes written as numbers. A listed column is never taken for an identifier.
     numeric : list of names, positions or booleans, or None, default=None
         Columns to read as numbers or times even if they look like identifiers, or else to refuse.
+    decimal : ".", "," or None, default=None
+        The decimal mark of numbers that are text. By default the table's cells settle it.
+    dayfirst : bool or None, default=None
+        Whether "02/04/2021" is in April. By default each column's other dates settle it.
     standardize : bool, default=True
         Divide each numeric column by its standard deviation, or by twice that beside categories,
         and take a column of two values for categories. Without it, times count in seconds.
@@ -94,6 +98,9 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     column_kinds_ : dict
         For each column in use "numeric", "nominal", "ordered", "date", "datetime", "duration"
         or "time"; see docs/mixed-tables.md#how-columns-are-read.
+    column_formats_ : dict
+        For each column that has any, the "decimal" mark, the "unit" and the "order" of its dates,
+        by which later tables are read too; see docs/mixed-tables.md#later-tables.
     columns_left_out_ : dict
         For each other column "identifier", "free text", "constant", "empty" or "classes".
     columns_compressed_ : list
@@ -129,6 +136,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         p: float = 2,
         categorical: Any = "auto",
         numeric: Any = None,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
         standardize: bool = True,
         compress_skew: bool = True,
         column_weights: Mapping[Any, float] | None = None,
@@ -145,6 +154,8 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.p = p
         self.categorical = categorical
         self.numeric = numeric
+        self.decimal = decimal
+        self.dayfirst = dayfirst
         self.standardize = standardize
         self.compress_skew = compress_skew
         self.column_weights = column_weights

@@ -12,8 +12,8 @@ from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.persistence import schema, values
 from gpukmeans.persistence.values import mt19937, parse, read_scalar, require, write_scalar
-from gpukmeans.tables.columns import Column, NominalColumn, NumericColumn, OrderedColumn
-from gpukmeans.tables.encoding import Encoder, Scale
+from gpukmeans.tables.columns import Column, NominalColumn, NumericColumn, OrderedColumn, formats_of
+from gpukmeans.tables.encoding import Encoder, Flag, Scale
 from gpukmeans.tables.frames import Table
 from gpukmeans.tables.profiles import Profiles
 
@@ -71,6 +71,8 @@ def _write_parameter(key: str, value: Any) -> Any:
         if callable(value):
             raise ValueError("a file holds no code; call set_params(init='k-means++') first")
         return _on_host(value).astype(np.float64)
+    if key == "column_weights":
+        return [{"column": write_scalar(k), "weight": write_scalar(value[k])} for k in value]
     if key in ("categorical", "numeric"):
         return _write_scalars(value)
     return _write_generator(value) if key == "random_state" else write_scalar(value)
@@ -83,6 +85,9 @@ def _read_parameter(key: str, stored: Any) -> Any:
             return stored
         case "categorical" | "numeric", list():
             return _read_scalars(stored)
+        case "column_weights", list():
+            pairs = parse(stored, list[schema.ColumnWeight])  # type: ignore[name-defined]
+            return {read_scalar(each.column): read_scalar(each.weight) for each in pairs}
         case "random_state", dict():
             return mt19937(*astuple(parse(stored, schema.Generator)))
     return read_scalar(stored)
@@ -99,7 +104,9 @@ def _write_column(column: Column) -> dict[str, Any]:
     named = {"name": write_scalar(column.name)}
     match column:
         case NumericColumn(_, kind, zone, words):
-            return {"numeric": named | {"kind": kind, "time_zone": zone, "gap_words": list(words)}}
+            entries: dict[str, Any] = {"kind": kind, "time_zone": zone, "gap_words": list(words)}
+            entries["format"] = formats_of([column]).get(column.name, {})
+            return {"numeric": named | entries}
         case OrderedColumn(_, levels):
             return {"ordered": named | {"levels": _write_scalars(levels)}}
     return {"nominal": named | {"categories": _write_scalars(column.categories)}}
@@ -108,13 +115,19 @@ def _write_column(column: Column) -> dict[str, Any]:
 def _read_column(stored: Any) -> Column:
     name, *rest = astuple(next(filter(None, astuple(stored))))
     if stored.numeric:
-        kind, zone, words = rest
-        return NumericColumn(read_scalar(name), kind, zone, tuple(words))
+        kind, zone, words, notation = rest
+        return NumericColumn(read_scalar(name), kind, zone, tuple(words), **_read_format(notation))
     build = OrderedColumn if stored.ordered else NominalColumn
     return build(read_scalar(name), tuple(_read_scalars(*rest)))
 
 
+def _read_format(stored: Any) -> dict[str, str]:
+    return {key: value for key, value in asdict(stored).items() if value} if stored else {}
+
+
 def _write_encoder(encoder: Encoder) -> dict[str, Any]:
+    if isinstance(encoder, Flag):
+        return {"flag": vars(encoder)}
     if not isinstance(encoder, Scale):
         return {"vectors": encoder}
     keys = schema.Scale.__struct_fields__
@@ -122,11 +135,14 @@ def _write_encoder(encoder: Encoder) -> dict[str, Any]:
 
 
 def _read_encoder(stored: Any) -> Encoder:
+    if stored.flag:
+        return Flag(*astuple(stored.flag))
     return Scale(*map(float, astuple(stored.scale))) if stored.scale else stored.vectors
 
 
 def _write_labels(labels: Any) -> HostArray:
-    return (found := _on_host(labels)).astype(np.min_scalar_type(found.max()))
+    found = _on_host(labels)
+    return found.astype(np.min_scalar_type(found.max() if found.min() >= 0 else -found.max() - 1))
 
 
 def _read_classes(stored: list[Any]) -> HostArray:
@@ -163,6 +179,11 @@ _ENTRIES = {
     "cluster_centers": _Entry("cluster_centers_", _on_host),
     "n_features": _Entry("n_features_in_", int),
     "feature_names": _Entry("feature_names_in_", _each(str), lambda names: np.array(names, object)),
+    "column_formats": _Entry(
+        "column_formats_",
+        dict,
+        lambda stored: {name: _read_format(stored[name]) for name in stored},
+    ),
     "metric": _Entry(
         "_metric",
         lambda metric: {"name": metric.parameters["metric"], "p": float(metric.parameters["p"])},
@@ -195,6 +216,8 @@ _ENTRIES = {
         lambda reasons: [{"name": write_scalar(name), "reason": reasons[name]} for name in reasons],
         lambda stored: {read_scalar(each.name): each.reason for each in stored},
     ),
+    "column_summaries": _Entry("_summaries"),
+    "column_factors": _Entry("_factors"),
     "frame_library": _Entry("_library"),
     "classes": _Entry("classes_", _write_scalars, _read_classes),
 }

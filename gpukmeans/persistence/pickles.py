@@ -9,12 +9,13 @@ from gpukmeans.inputs import tensors
 from gpukmeans.inputs.sources import is_dask
 from gpukmeans.inputs.validation import CLUSTERING_METRICS, as_metric
 from gpukmeans.tables.columns import NominalColumn, NumericColumn, OrderedColumn
-from gpukmeans.tables.encoding import Scale
+from gpukmeans.tables.encoding import Flag, Scale
 from gpukmeans.tables.profiles import Profiles
 
 # A record is pickled as (name, *fields). If a class is renamed, its old name must stay a key here.
 _RECORDS: dict[str, type] = {
-    kind.__name__: kind for kind in (NominalColumn, NumericColumn, OrderedColumn, Profiles, Scale)
+    kind.__name__: kind
+    for kind in (Flag, NominalColumn, NumericColumn, OrderedColumn, Profiles, Scale)
 }
 
 

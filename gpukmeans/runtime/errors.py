@@ -13,6 +13,10 @@ PYTHON_TERMS = {
     "numeric": "`numeric`",
     "missing_advice": ' KMeans(nan_policy="omit") leaves such rows out, and MixedKMeans compares '
     "them on the values that they have.",
+    "point": "decimal='.'",
+    "comma": "decimal=','",
+    "dayfirst": "dayfirst=True",
+    "monthfirst": "dayfirst=False",
 }
 
 
