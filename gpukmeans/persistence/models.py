@@ -86,7 +86,7 @@ def _read_parameter(key: str, stored: Any) -> Any:
         case "categorical" | "numeric", list():
             return _read_scalars(stored)
         case "column_weights", list():
-            pairs = parse(stored, list[schema.ColumnWeight])  # type: ignore[name-defined]
+            pairs = parse(stored, list[schema.ColumnWeight])
             return {read_scalar(each.column): read_scalar(each.weight) for each in pairs}
         case "random_state", dict():
             return mt19937(*astuple(parse(stored, schema.Generator)))

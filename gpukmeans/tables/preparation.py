@@ -72,7 +72,9 @@ class Preparation:
             else:
                 may_compress = standardize and compress_skew and column.kind == "numeric"
                 scale = Scale.of(own, weights, standardize, may_compress)
-                self.one_hot.append(replace(scale, unit=scale.unit * deviations / factors[index]))
+                self.one_hot.append(
+                    replace(scale, unit=scale.unit * deviations / float(factors[index]))
+                )
 
     def with_vdm(
         self, groups: HostArray, smoothing: float, centers: HostArray | None = None

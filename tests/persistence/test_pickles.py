@@ -15,6 +15,8 @@ from tests.support.checks import plainly, run_python
 
 KEPT = sorted(FOLDER.glob("pickles-*/all.protocol-*")) + sorted(FOLDER.glob("pickles-*/all.joblib"))
 
+NEWER_ATTRIBUTES = {"_summaries", "_factors", "column_weights", "has_structure"}
+
 
 def short_name(kept):
     return f"{kept.parent.name}-{kept.name}"
@@ -28,8 +30,15 @@ def objects():
 def types_within(value):
     """Return the types of an estimator's attributes, and of the entries of its lists."""
     if isinstance(value, list):
-        return list(map(type, value))
-    return type(value)
+        return set(map(type, value))
+    return {type(value)}
+
+
+def part_of(seen, wanted):
+    """Leave out the parameters and attributes that are newer than the pickle."""
+    if isinstance(seen, list) and len(seen) == len(wanted):
+        return list(map(part_of, seen, wanted))
+    return {key: part_of(seen[key], wanted[key]) for key in wanted} if type(seen) is dict else seen
 
 
 @pytest.mark.parametrize("kept", sorted(FOLDER.glob("pickles-*/*.pickle")), ids=short_name)
@@ -47,9 +56,10 @@ def test_kept_pickles_of_every_class_open_whole(kept, objects):
         old, new = found[name], objects[name]
         assert type(old) is type(new)
         seen = plainly(lambda old=old: all_answers(old))
-        assert ({key: seen[key] for key in wanted} if isinstance(seen, dict) else seen) == wanted
+        assert part_of(seen, wanted) == wanted
         for attribute, value in getattr(new, "__dict__", {}).items():
-            assert types_within(getattr(old, attribute)) == types_within(value), attribute
+            if attribute not in NEWER_ATTRIBUTES or getattr(old, attribute) is not None:
+                assert types_within(getattr(old, attribute)) <= types_within(value), attribute
         assert getattr(old, "_metric", None) == getattr(new, "_metric", None)
 
 

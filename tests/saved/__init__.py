@@ -24,6 +24,8 @@ TABLE = pd.DataFrame(
         "size": pd.Categorical(["S", "L", "M", "L"] * 6, ["S", "M", "L"], ordered=True),
         "day": [date(2024, 1, 1) + timedelta(days=row * row) for row in range(24)],
         "seen": pd.to_datetime(ROWS % 7, unit="h", utc=True).tz_convert("Asia/Tokyo"),
+        "paid": ROWS % 4 // 3,
+        "spent": 2.0 ** (ROWS % 23),
     }
 )
 COLUMNS = {"categorical": ["code"], "numeric": ["mass"]}
@@ -38,7 +40,7 @@ def fitted_models():
             3, batch_size=8, max_iter=1, reassignment_ratio=0.9, random_state=0
         ).fit(MATRIX),
         "MixedKMeans": MixedKMeans(
-            2, n_init=1, random_state=np.random.RandomState(1), **COLUMNS
+            2, n_init=1, random_state=np.random.RandomState(1), column_weights={"day": 2}, **COLUMNS
         ).fit(TABLE),
         "VDMEncoder": VDMEncoder(smoothing=0.5, **COLUMNS).fit(TABLE, ["a", "b", "b"] * 8),
     }
@@ -46,7 +48,7 @@ def fitted_models():
 
 def answers(model):
     """Return all that a user can see of a model, as JSON would."""
-    X = MATRIX if hasattr(model, "assign") else TABLE
+    X = TABLE if hasattr(model, "column_kinds_") else MATRIX
     seen = {name: getattr(model, name) for name in dir(model) if name[0] != "_" == name[-1]}
     seen |= model.get_params() | {"transform": model.transform(X[:4])}
     if isinstance(generator := seen.get("random_state"), np.random.RandomState):

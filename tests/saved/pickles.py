@@ -36,7 +36,7 @@ def all_answers(value):
     if not hasattr(value, "n_features_in_"):
         return repr(value)
     seen = answers(value)
-    seen["transform"] = value.transform(MATRIX if hasattr(value, "assign") else TABLE)
+    seen["transform"] = value.transform(TABLE if hasattr(value, "column_kinds_") else MATRIX)
     if hasattr(value, "partial_fit"):
         seen["continued"] = answers(copy.deepcopy(value).partial_fit(MATRIX))
     return as_json(seen)
