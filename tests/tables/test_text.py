@@ -207,8 +207,22 @@ def test_bands_and_labels_are_categories(cells):
 
 @pytest.mark.parametrize(
     "name",
-    "zip|ZIP Code|postcode|PostalCode|fips|county_fips|State FIPS Code|PLZ|Sample code number"
-    "|sample_no|InvoiceNo|Order #|phone|Phone Number".split("|"),
+    [
+        "zip",
+        "ZIP Code",
+        "postcode",
+        "PostalCode",
+        "fips",
+        "county_fips",
+        "State FIPS Code",
+        "PLZ",
+        "Sample code number",
+        "sample_no",
+        "InvoiceNo",
+        "Order #",
+        "phone",
+        "Phone Number",
+    ],
 )
 def test_numbers_named_as_codes_are_not_averaged(name):
     codes = [5550134, 9021055, 6060155]

@@ -45,6 +45,8 @@ PATTERNS = (
     rf"(?:(?P<days>-?\d{{1,6}}) days?,? \+?)?{CLOCK.replace('d?', 'd{0,4}', 1)}",
     r"(?P<minute>\d\d?):(?P<second>\d\d)[.,](?P<fraction>\d{1,9})",
 )
+# Compiling those takes a tenth of a second, which plain numbers and labels need not wait for.
+MAY_MATCH = re.compile(r"(?i)(?![-+]?\d*+[.,]?\d*+$).*(\d{4}|[-:']\d\d|\d\D++\d\d|\d\s?[ap]\.?m)")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Layout:
 
 @lru_cache(1024)
 def match(text: str) -> Layout | None:
-    if len(text) > MAX_LENGTH or not re.search(r"[0-9]", text):
+    if len(text) > MAX_LENGTH or not MAY_MATCH.match(text):
         return None
     for pattern in _compiled():
         if found := pattern.fullmatch(text):
