@@ -16,8 +16,7 @@ import gpukmeans
 from gpukmeans.cli import startup
 from gpukmeans.cli.columns import ColumnChoice, choose_columns, parse_table
 from gpukmeans.cli.error_messages import in_file_terms
-from gpukmeans.cli.files.formats import read_cells
-from gpukmeans.cli.files.layout import find_table
+from gpukmeans.cli.files.parts import Inputs, find_inputs, join_parts, read_parts
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.options import check_options
 from gpukmeans.cli.output import paths, printing
@@ -35,10 +34,11 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
     check_options(options)
     startup.check_device(options.device)
     wanted = {"--labels": options.labels, "--model": options.model, "--report": options.report}
-    paths.check_paths(wanted, inputs=[options.file])
+    inputs = find_inputs(options.files)
+    paths.check_paths(wanted, inputs.paths)
 
     announce("Reading")
-    reading = thread.submit(_read, options)
+    reading = thread.submit(_read, inputs, options)
     parsing = thread.submit(lambda: parse_table(*reading.result(), options))
     startup.import_estimators()
     from gpukmeans.cli import fitting
@@ -53,24 +53,24 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
         classes = None if choice.truth is None else truth.read_classes(source, choice.truth)
         table = parsing.result()
         numbers = [each.name for each in table.X.schema if each.type == "double"] if table else []
-        writer = thread.submit(labels_writer, options.labels, source, numbers)
+        writer = thread.submit(labels_writer, options.labels, source, options.decimal, numbers)
         fitted = fitting.fit(source, choice, table, options)
         labels = fitted.model.labels_
         announce("Writing")
         paths.write_all(
             (options.labels, partial(writer.result(), labels)),
             (options.model, partial(gpukmeans.save, fitted.model, labels=False)),
-            (options.report, partial(fitted.write_report, f"Clusters of {options.file.name}")),
+            (options.report, partial(fitted.write_report, f"Clusters of {options.files[0].name}")),
         )
-    results = summary.of_file(options.file, source, fitted.model.cluster_sizes_)
+    results = summary.of_file(options.files, source, fitted.model.cluster_sizes_)
     results |= summary.of_fit(fitted, choice, table)
     if classes is not None:
         results["truth"] = truth.compare(classes, labels, results["k"])
-    return results | {"notes": [*notes, *summary.notes_on_spellings(table)]}
+    return results | {"notes": [*source.notes, *notes, *summary.notes_on_spellings(table)]}
 
 
-def _read(options: Namespace) -> tuple[Source, ColumnChoice]:
-    source = find_table(read_cells(options), options)
+def _read(inputs: Inputs, options: Namespace) -> tuple[Source, ColumnChoice]:
+    source = join_parts(inputs, read_parts(inputs, options), options)
     paths.check_sheet_size(options.labels, source)
     return source, choose_columns(source, options)
 
@@ -78,21 +78,22 @@ def _read(options: Namespace) -> tuple[Source, ColumnChoice]:
 def _predict(
     options: Namespace, announce: Callable[[str], object], thread: Executor
 ) -> dict[str, Any]:
-    paths.check_paths({"--labels": options.labels}, inputs=[options.file, options.model])
+    inputs = find_inputs(options.files)
+    paths.check_paths({"--labels": options.labels}, [*inputs.paths, options.model])
     announce("Reading")
-    reading = thread.submit(read_cells, options)
+    reading = thread.submit(read_parts, inputs, options)
     startup.import_estimators()
     from gpukmeans.cli import prediction
     from gpukmeans.cli.output import summary
 
     model = prediction.load_model(options.model, options.device)
-    source = find_table(reading.result(), options, prediction.given_names(model))
+    source = join_parts(inputs, reading.result(), options, prediction.given_names(model))
     paths.check_sheet_size(options.labels, source)
-    writer = thread.submit(labels_writer, options.labels, source)
+    writer = thread.submit(labels_writer, options.labels, source, options.decimal)
     announce("Assigning")
     with in_file_terms(source) as notes:
         labels = prediction.assign(model, source, options.decimal)
     announce("Writing")
     paths.write_all((options.labels, partial(writer.result(), labels)))
     sizes = np.bincount(labels, minlength=len(model.cluster_centers_))
-    return summary.of_file(options.file, source, sizes) | {"notes": notes}
+    return summary.of_file(options.files, source, sizes) | {"notes": [*source.notes, *notes]}

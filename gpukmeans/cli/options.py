@@ -35,7 +35,7 @@ def check_options(options: argparse.Namespace) -> None:
         raise ValueError("-p needs --metric minkowski.")
     if not 1 <= options.p < math.inf:
         raise ValueError(f"-p must be a finite number from 1 up; got {options.p}.")
-    is_matrix = options.file.suffix.lower() == ".npy"
+    is_matrix = options.files[0].suffix.lower() == ".npy"
     if options.categorical and (is_matrix or options.metric == "cosine"):
         what = "A .npy matrix is" if is_matrix else "--metric cosine takes"
         raise ValueError(f"{what} only numbers, so --categorical cannot apply.")
@@ -78,7 +78,8 @@ def _add_fit(parser: Parser) -> None:
 
 def _add_shared(parser: Parser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="CSV, TSV, gzipped text, Excel, Parquet or .npy")
+    files = "CSV, TSV, Excel, Parquet, Arrow, JSON, ARFF or .npy; a folder; or - for standard input"
+    add("files", nargs="+", type=Path, metavar="FILE", help=files)
     labels = "write each row with its cluster: .csv, .tsv, .xlsx, .parquet or .npy"
     add("--labels", type=Path, metavar="OUT", help=labels)
     add("--json", action="store_true", help="print the results as JSON")
@@ -87,9 +88,10 @@ def _add_shared(parser: Parser) -> None:
     add = parser.add_argument_group("reading", "For files whose format is ambiguous.").add_argument
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skip-rows", type=_count, default=0, metavar="N", help="skip the first N rows")
+    add("--keep-footer", action="store_true", help="take totals and notes at the end as rows")
     add("--delimiter", type=_delimiter, metavar="CHARACTER", help="between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' as in 1.5, or ',' as in 1,5")
-    add("--encoding", default="utf-8", help="such as gbk, cp1252 or utf-16 (default: utf-8)")
+    add("--encoding", help="such as utf-8, gbk or cp1252 (default: found from the file)")
     add("--sheet", metavar="NAME", help="of a workbook, by name or position from 0")
 
 

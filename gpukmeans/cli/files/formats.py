@@ -1,62 +1,57 @@
-"""Choosing the reader by the file's extension. Any that is not listed means text."""
+"""Choosing the reader for a file's format. Any that is not listed means delimited text."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.layout import unique_names
-from gpukmeans.cli.files.source import Source
+from gpukmeans.cli.files import opening
+from gpukmeans.cli.files.columnar import read_arrow, read_parquet
+from gpukmeans.cli.files.opening import File
+from gpukmeans.cli.files.records import read_arff, read_json
+from gpukmeans.cli.files.source import NoRowsError, Source
 from gpukmeans.cli.files.text import read_text
 from gpukmeans.cli.files.workbook import read_workbook
 
-PARQUET = (".parquet", ".pq")
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-REFUSED = (".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".pkl")
 
-
-def read_cells(options: Namespace) -> Source:
+def read_cells(path: Path, options: Namespace) -> Source:
     """Do the slow part of the reading. `find_table` does the rest, and may need a model."""
-    path, suffix = options.file, options.file.suffix.lower()
-    if suffix in REFUSED:
-        raise ValueError(f"{suffix} files are not read. Give CSV, TSV, Excel, Parquet or .npy.")
-    if options.sheet is not None and suffix not in WORKBOOKS:
-        raise ValueError(f"--sheet is for workbooks, and {path} is none.")
-    if suffix not in (".npy", *PARQUET):
-        return (read_workbook if suffix in WORKBOOKS else read_text)(path, options)
+    with opening.opened(path) as file:
+        source = _read(file, options)
+    if 0 in source.rows.shape:
+        raise NoRowsError(f"{file.name} is empty.")
+    return replace(source, skipped=[*file.skipped, *source.skipped])
+
+
+def _read(file: File, options: Namespace) -> Source:
+    if file.suffix in opening.WORKBOOKS:
+        return read_workbook(file, options)
+    if options.sheet is not None:
+        raise ValueError(f"--sheet is for workbooks, and {file.name} is none.")
+    if file.suffix not in opening.KNOWN:
+        return read_text(file, options)
     if options.skip_rows or options.delimiter or options.header is not None:
         raise ValueError("--header, --skip-rows and --delimiter are for text and workbooks.")
-    source = _read_matrix(path) if suffix == ".npy" else _read_parquet(path)
-    if 0 in source.rows.shape:
-        raise ValueError(f"{path} is empty.")
-    return source
+    if file.suffix in opening.PARQUET:
+        return read_parquet(file)
+    if file.suffix in opening.ARROW:
+        return read_arrow(file)
+    if file.suffix == ".npy":
+        return _read_matrix(file)
+    return (read_arff if file.suffix == ".arff" else read_json)(file, options.encoding)
 
 
-def _read_matrix(path: Path) -> Source:
+def _read_matrix(file: File) -> Source:
+    if file.path is None or file.path.suffix.lower() != ".npy":
+        raise ValueError(f"{file.name} holds a NumPy matrix. Give it as a plain .npy file.")
     try:
-        matrix = np.lib.format.open_memmap(path, mode="r")
+        matrix = np.lib.format.open_memmap(file.path, mode="r")
     except ValueError as error:
-        raise ValueError(f"{path} is not a .npy file of numbers: {error}") from error
+        raise ValueError(f"{file.name} is not a .npy file of numbers: {error}") from error
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf":
         raise ValueError(
-            f"{path} must hold a matrix of real numbers; got {matrix.dtype}, shape {matrix.shape}."
+            f"{file.name} must hold a matrix of real numbers; got {matrix.dtype}, shape "
+            f"{matrix.shape}."
         )
     return Source(matrix[:, None] if matrix.ndim == 1 else matrix, f"{matrix.dtype} matrix", False)
-
-
-def _read_parquet(path: Path) -> Source:
-    from pyarrow.parquet import ParquetFile
-
-    with path.open("rb") as file:
-        try:
-            parquet = ParquetFile(file)
-            shape = parquet.metadata
-            groups = map(shape.row_group, range(shape.num_row_groups))
-            limits.check_unpacked(path, sum(group.total_byte_size for group in groups))
-            limits.check_unpacked(path, shape.num_rows * shape.num_columns, "cells")
-            table = parquet.read()
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-    return Source(table.rename_columns(unique_names(table.column_names)), "Parquet", True)

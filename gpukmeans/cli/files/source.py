@@ -6,12 +6,41 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gpukmeans.numerics.types import HostArray
+
+
+class NoRowsError(ValueError):
+    """A file has no rows, which is no error if it is one part of several."""
+
+
+@dataclass(frozen=True)
+class PartRows:
+    """The numbers of rows that come from several files, such as "12 of b.csv"."""
+
+    parts: list[tuple[Path, HostArray | range]]
+
+    @classmethod
+    def of(cls, tables: "dict[Path, Source]") -> "PartRows":
+        return cls(
+            [
+                (path, numbers if isinstance(numbers, np.ndarray) else range(len(table.rows)))
+                for path, table in tables.items()
+                for numbers in [table.row_numbers]
+            ]
+        )
+
+    def __getitem__(self, row: int) -> str:
+        for path, numbers in self.parts:
+            if row < len(numbers):
+                return f"{numbers[row]} of {path}"
+            row -= len(numbers)
+        raise IndexError(row)
 
 
 @dataclass(frozen=True)
@@ -22,8 +51,11 @@ class Source:
     form: str  # such as "Parquet"
     has_header: bool
     delimiter: str | None = None
-    row_numbers: HostArray | None = None  # as an editor or a spreadsheet shows them
+    row_numbers: HostArray | PartRows | None = None  # as an editor or a spreadsheet shows them
     skipped: list[str] = field(default_factory=list)  # such as "2 empty rows"
+    notes: list[str] = field(default_factory=list)
+    originals: pa.Table | None = None  # the same rows with the file's own types, if it has any
+    header_cells: list[Any] | None = None  # as written, whereas `names` are unique text
 
     @property
     def is_matrix(self) -> bool:
@@ -45,6 +77,10 @@ class Source:
         names, found = self.names, set[str]()
         for text in lists:
             for entry in [text] if text in names else text.split(","):
+                vector = [name for name in names if name.startswith(f"{entry.strip()}[")]
+                if entry not in names and f"{entry.strip()}[0]" in vector:
+                    found.update(vector)
+                    continue
                 span = re.fullmatch(r"(\d+)\.\.(\d+)", entry.strip())
                 ends = span.groups() if span and entry not in names else [entry]
                 indices = [names.index(find(end, names, option)) for end in ends]
@@ -55,6 +91,16 @@ class Source:
 def positions(count: int) -> list[str]:
     """Return the names of columns that have none."""
     return list(map(str, range(count)))
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for index, name in enumerate(header):
+        name = name or f"Unnamed: {index}"
+        while name in names:
+            name += f".{index}"
+        names[name] = None
+    return list(names)
 
 
 def find(entry: str, names: Sequence[str], named_by: str, noun: str = "column") -> str:

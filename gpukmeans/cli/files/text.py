@@ -1,86 +1,59 @@
 """Delimited text as a grid of cells. CleverCSV finds the delimiter, and Arrow parses."""
 
 import csv
-import gzip
 import io
 import re
-import unicodedata
-import zlib
 from argparse import Namespace
-from codecs import BOM_UTF8
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.layout import looks_like_title, quoted
-from gpukmeans.cli.files.source import Source, positions
+from gpukmeans.cli.files.decoding import as_utf8
+from gpukmeans.cli.files.layout.footer import MAX_NOTES, is_marked_note
+from gpukmeans.cli.files.layout.grid import quoted
+from gpukmeans.cli.files.layout.table import looks_like_title
+from gpukmeans.cli.files.numerals import is_numeral
+from gpukmeans.cli.files.opening import File
+from gpukmeans.cli.files.source import NoRowsError, Source, positions
 from gpukmeans.cli.messages import counted
-from gpukmeans.numerics.types import HostArray
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 LINE = re.compile(rb".*\n|.+")
 HEAD_LINES = 50
 # A row must fit in a block, and small blocks are faster.
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
-DECODED_CHARACTERS = 1 << 20  # at a time, so that the file is in memory once
 
 
-def read_text(path: Path, options: Namespace) -> Source:
-    text = _as_utf8(path, options)
+class Record(NamedTuple):
+    number: int  # from 1; of its last line in the head, and of its row in the table
+    cells: list[str]
+
+
+def read_text(file: File, options: Namespace) -> Source:
+    text, notes = as_utf8(file, options.encoding)
+    del text[: sum(len(line[0]) for line in islice(LINE.finditer(text), options.skip_rows))]
     if not re.search(rb"\S", text):
-        raise ValueError(f"{path} is empty{' below --skip-rows' * bool(options.skip_rows)}.")
+        raise NoRowsError(f"{file.name} is empty{' below --skip-rows' * bool(options.skip_rows)}.")
     delimiter = options.delimiter or _delimiter(_head(text))
     if delimiter == " ":  # columns may be padded to line up
         text = bytearray(re.sub(rb"(?m)^ +| +$| (?= )", b"", text))
+    if delimiter == "\t" and _has_doubled_tabs(text):
+        text = bytearray(re.sub(rb"(?m)^\t+|\t+$|\t(?=\t)", b"", text))
+        notes.append(f"Several tabs in a row were read as one in {file.name}.")
 
     csv.field_size_limit(BLOCK_BYTES)
     try:
-        head = _head(text)
-        width, n_above, skipped = _titles_above(head, delimiter, options.skip_rows)
-        del text[: len("".join(head[:n_above]).encode())]
-        cells, row_numbers, n_blank = _parse(text, delimiter, width, options.skip_rows + n_above)
-        if b'"' in text and len(cells) + n_blank < text.count(b"\n") + (not text.endswith(b"\n")):
-            _check_quotes(text.decode(), delimiter, options.skip_rows + n_above)
+        width, n_above, skipped = _align_head(text, delimiter, options.skip_rows)
+        grid = _parse(text, delimiter, width, options.skip_rows + n_above, file)
     except (csv.Error, pa.ArrowInvalid) as error:
-        raise ValueError(f"{path} is not a table of delimited text: {error}") from error
-    skipped += [counted(n_blank, "line") + " of spaces"] * bool(n_blank)
-    form = f"text separated by {DELIMITERS.get(delimiter, repr(delimiter))}"
-    return Source(cells, form if width > 1 else "text", False, delimiter, row_numbers, skipped)
-
-
-def _as_utf8(path: Path, options: Namespace) -> bytearray:
-    """Return the text below `skip_rows`, with plain line ends and composed accents."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    text, encoding = bytearray(), options.encoding
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            # Read to a line's end, so that a combining accent stays with its letter.
-            while part := file.read(DECODED_CHARACTERS) + file.readline(BLOCK_BYTES):
-                text += unicodedata.normalize("NFC", part).encode()
-                if opener is gzip.open:
-                    limits.check_unpacked(path, len(text))
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding, such as "
-            "--encoding gbk, cp1252 or utf-16."
-        ) from error
-    except LookupError as error:
-        raise ValueError(f"--encoding {encoding!r} is no known encoding of text.") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or not gzip: {error}") from error
-    if (position := text.find(b"\0")) >= 0:
-        line = text.count(b"\n", 0, position) + 1
-        raise ValueError(f"Line {line} of {path} holds a NUL, so it is not {encoding} text.")
-    n_skipped = sum(len(line[0]) for line in islice(LINE.finditer(text), options.skip_rows))
-    del text[: n_skipped or len(BOM_UTF8) * text.startswith(BOM_UTF8)]
-    return text
+        raise ValueError(f"{file.name} is not a table of delimited text: {error}") from error
+    return replace(grid, skipped=[*skipped, *grid.skipped], notes=[*notes, *grid.notes])
 
 
 def _head(text: bytearray) -> list[str]:
@@ -88,70 +61,185 @@ def _head(text: bytearray) -> list[str]:
 
 
 def _delimiter(head: list[str]) -> str:
-    sample = "".join(line[:500].strip(" \n") + "\n" for line in head if line.strip())
+    lines = [line[:500].strip(" \n") + "\n" for line in head if line.strip()]
+    sample = "".join([line for line in lines if not is_marked_note([line])] or lines)
+    # Doubled tabs would make the rows look uneven.
+    sample = re.sub(r"\t+", "\t", sample) if _has_doubled_tabs(sample.encode()) else sample
     dialect = clevercsv.Detector().detect(sample, delimiters=list(DELIMITERS))
     if dialect is None:
         raise ValueError("The separator between cells is unclear. Give it with --delimiter.")
     return dialect.delimiter or ","
 
 
-def _titles_above(head: list[str], delimiter: str, n_before: int) -> tuple[int, int, list[str]]:
-    """Return the table's width, the number of lines above it, and descriptions of these."""
+def _has_doubled_tabs(text: bytes | bytearray) -> bool:
+    """Whether the rows differ in their tabs, though all have as many filled cells."""
+    if b"\t\t" not in text:
+        return False
+    widths, counts = set(), set()
+    for line in LINE.finditer(text):
+        cells = line[0].removesuffix(b"\n").split(b"\t")
+        if len(cells) > 1 and (n_filled := len(cells) - cells.count(b"")):
+            widths.add(len(cells))
+            counts.add(n_filled)
+            if len(counts) > 1:
+                return False
+    return len(widths) > 1
+
+
+def _align_head(text: bytearray, delimiter: str, n_before: int) -> tuple[int, int, list[str]]:
+    """Cut off the lines above the table, and give its first row the full width.
+
+    Return that width, the number of lines above, and descriptions of these.
+    """
+    head = _head(text)
     reader = csv.reader(head, delimiter=delimiter)
-    records = [(reader.line_num, cells) for cells in reader]
-    widths = Counter(len(cells) for _, cells in records if any(map(str.strip, cells)))
-    width = max(widths, key=lambda each: (widths[each], each), default=len(records[0][1]))
+    records = [Record(reader.line_num, cells) for cells in reader]
+    filled = [each for each in records if any(map(str.strip, each.cells))]
+    rows = [each for each in filled if len(each.cells) > 1 and not is_marked_note(each.cells)]
+    widths = Counter(len(each.cells) for each in (rows if 3 * len(rows) > len(filled) else filled))
+    width = max(widths, key=lambda each: (widths[each], each), default=len(records[0].cells))
     # "New York" and "1,5" may be whole cells, and the word above them their column's name.
-    may_be_one_column = delimiter == " " or bool(re.fullmatch(r"-?\d+,\d+\s*", head[-1]))
-    n_above, skipped = 0, []
-    for line_number, cells in records:
+    may_be_one_column = bool(re.fullmatch(r"-?\d+,\d+\s*", head[-1]))
+    may_be_one_column |= delimiter == " " and not any(map(is_numeral, records[-1].cells))
+    n_above, skipped, before, after = 0, [], "", ""
+    for number, cells in records:
         if len(cells) == width:
             break
-        if any(map(str.strip, cells)):
-            is_title = looks_like_title(cells, width) and not may_be_one_column
-            if not (is_title or cells[0].startswith("#")):
-                raise _ragged(n_before + line_number, delimiter.join(cells), len(cells), width)
+        below = [each.cells for each in rows if each.number > number]
+        if not any(map(str.strip, cells)):
+            pass
+        elif cells[0].startswith("#"):
             skipped.append(f"{quoted(cells)} above the table")
-        n_above = line_number
+        elif len(cells) > width > 1 and delimiter != " " and not is_marked_note(cells):
+            width = len(cells)  # the rows below omit their last cells
+            break
+        elif len(cells) == width - 1 > 1 and below and not any(row[-1].strip() for row in below):
+            after = delimiter
+            break
+        elif _is_header_of_r(cells, below, head[n_above], delimiter):
+            before = '""' + delimiter
+            break
+        elif not may_be_one_column and _is_title(cells, width, below):
+            skipped.append(f"{quoted(cells)} above the table")
+        else:
+            raise _ragged(n_before + number, cells, delimiter, width)
+        n_above = number
+    del text[: len("".join(head[:n_above]).encode())]
+    if before or after:
+        end = len("".join(head[n_above:number]).removesuffix("\n").encode())
+        text[:end] = before.encode() + text[:end] + after.encode()
     return width, n_above, skipped
 
 
-def _parse(
-    text: bytearray, delimiter: str, width: int, n_before: int
-) -> tuple[pa.Table, HostArray, int]:
-    """Return the cells, each row's number in the file, and the count of lines of only spaces."""
-    blank: list[Any] = []
-    ragged: list[Any] = []
-    block_size = BLOCK_BYTES + BLOCK_BYTES_PER_COLUMN * width
+def _is_title(cells: list[str], width: int, below: list[list[str]]) -> bool:
+    """Between spaces a title has any number of cells, so it must be told by the header below."""
+    has_header_below = len(below) > 1 and not any(map(is_numeral, below[0]))
+    has_header_below = has_header_below and any(map(is_numeral, below[-1]))
+    return looks_like_title(cells, width) or is_marked_note(cells) or has_header_below
+
+
+def _is_header_of_r(cells: list[str], below: list[list[str]], line: str, delimiter: str) -> bool:
+    """R writes no name above its row names, which are all different."""
+    if not below or any(len(row) != len(cells) + 1 for row in below):
+        return False
+    is_quoted = line.startswith('"') and line.rstrip().endswith('"')
+    if len({row[0] for row in below}) < len(below):
+        return False
+    if not any(map(is_numeral, below[0])):  # that row may be the header, and this a title
+        return is_quoted and len(cells) > 1
+    # Otherwise the extra cell may come from a decimal comma, and a single word may be a title.
+    may_be_split = delimiter == "," and not any("." in cell for row in below for cell in row)
+    return is_quoted or (len(cells) > 1 and not may_be_split and not any(map(is_numeral, cells)))
+
+
+def _parse(text: bytearray, delimiter: str, width: int, n_before: int, file: File) -> Source:
+    lines: list[tuple[int, str]] = []
 
     def on_other_width(row: Any) -> str:
-        is_blank = not row.text.replace(delimiter, "").strip()
-        (blank if is_blank else ragged).append(row)
-        return "skip" if is_blank else "error"
+        lines.append((row.number, row.text))
+        return "skip"
 
-    try:
-        cells = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
-            # With threads, Arrow cannot tell the number of a row.
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=block_size, column_names=positions(width)
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_other_width,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(positions(width), pa.string())
-            ),
-        )
-    except pa.ArrowInvalid:
-        for row in ragged:
-            raise _ragged(n_before + row.number, row.text, row.actual_columns, width) from None
-        raise
-    row_numbers = n_before + 1 + np.arange(len(cells) + len(blank))
-    return cells, np.delete(row_numbers, [row.number - 1 for row in blank]), len(blank)
+    cells = pyarrow.csv.read_csv(
+        pa.py_buffer(text),
+        # With threads, Arrow cannot tell the number of a row.
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=BLOCK_BYTES + BLOCK_BYTES_PER_COLUMN * width,
+            column_names=positions(width),
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_other_width,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(positions(width), pa.string())
+        ),
+    )
+    n_rows = len(cells) + len(lines)
+    if b'"' in text and n_rows < text.count(b"\n") + (not text.endswith(b"\n")):
+        _check_quotes(text.decode(), delimiter, n_before)
+    form = f"text separated by {DELIMITERS.get(delimiter, repr(delimiter))}"
+    numbers = n_before + 1 + np.arange(n_rows)
+    grid = Source(cells, form if width > 1 else "text", False, delimiter, numbers)
+    if not lines:
+        return grid
+    file.check_unpacked(n_rows * width, "cells")
+    return _with_uneven_rows(grid, lines, n_before, text, file)
+
+
+def _with_uneven_rows(
+    grid: Source, lines: list[tuple[int, str]], n_before: int, text: bytearray, file: File
+) -> Source:
+    """Put the rows of another width back in their places, filled or trimmed to the table's."""
+    assert grid.delimiter is not None and isinstance(grid.row_numbers, np.ndarray)
+    delimiter, width, n_rows = grid.delimiter, len(grid.names), len(grid.row_numbers)
+    places = np.array([number - 1 for number, _ in lines])
+    even = np.delete(np.arange(n_rows), places)
+    last_even = _last_filled(grid.rows, even)
+    columns: list[list[str]] = [[] for _ in range(width)]
+    short, skipped = [], []
+    reader = csv.reader((line for _, line in lines), delimiter=delimiter)
+    for (number, _), cells in zip(lines, reader, strict=True):
+        is_blank = not any(map(str.strip, cells))
+        does_fit = delimiter != " " and not any(map(str.strip, cells[width:]))
+        is_below = number > max(last_even, n_rows - MAX_NOTES)
+        if not is_blank and not does_fit:
+            if not (is_below and _is_sentence(cells)):
+                raise _ragged(n_before + number, cells, delimiter, width)
+            skipped.append(f"{quoted([delimiter.join(cells)])} below the table")
+            cells = []
+        elif len(cells) < width and (not is_below or any(map(is_numeral, cells))) and not is_blank:
+            short.append(Record(number, cells))
+        for column, cell in zip(columns, cells + [""] * (width - len(cells)), strict=False):
+            column.append(cell)
+    if len(short) == 1 and short[0].number == n_rows and not text.endswith(b"\n"):
+        raise _ragged(n_before + n_rows, short[0].cells, delimiter, width)  # it was cut off
+    notes = [
+        f"{counted(len(short), 'row')} of {file.name}, from row {n_before + first.number}, had "
+        f"fewer than {width} cells. The last cells were taken as missing."
+        for first in short[:1]
+    ]
+    rows = pa.concat_tables([grid.rows, pa.table(columns, schema=grid.rows.schema)])
+    order = np.argsort(np.concatenate([even, places]), kind="stable")
+    return replace(grid, rows=rows.take(order), skipped=skipped, notes=notes)
+
+
+def _last_filled(rows: pa.Table, places: Any) -> int:
+    """Return the number of the last row with a number in it, or with no empty cell."""
+    for index in reversed(range(max(len(rows) - MAX_NOTES, 0), len(rows))):
+        cells = [column[index].as_py().strip() for column in rows.columns]
+        if not is_marked_note(cells) and (all(cells) or any(map(is_numeral, cells[:100]))):
+            return int(places[index]) + 1
+    return 0
+
+
+def _is_sentence(cells: list[str]) -> bool:
+    """A sentence is split at its spaces, or at commas that a space follows."""
+    if is_marked_note(cells):
+        return True
+    return not is_numeral(cells[0]) and 4 * sum(map(is_numeral, cells)) <= len(cells)
 
 
 def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
@@ -165,8 +253,8 @@ def _check_quotes(text: str, delimiter: str, n_before: int) -> None:
         raise ValueError(f"Line {line} has a quote that does not enclose a cell.") from error
 
 
-def _ragged(number: int, text: str, n_cells: int, width: int) -> ValueError:
+def _ragged(number: int, cells: list[str], delimiter: str, width: int) -> ValueError:
     return ValueError(
-        f"Row {number} has {counted(n_cells, 'cell')}, but most have {width}: {text[:60]!r}. "
-        "Correct it, or see --skip-rows and --delimiter."
+        f"Row {number} has {counted(len(cells), 'cell')}, but most have {width}: "
+        f"{delimiter.join(cells)[:60]!r}. Correct it, or see --skip-rows and --delimiter."
     )

@@ -1,53 +1,117 @@
 """One sheet of an Excel or OpenDocument workbook as a grid of cells."""
 
+import re
 import unicodedata
 import zipfile
 from argparse import Namespace
-from datetime import timedelta
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from gpukmeans.cli.files import limits
-from gpukmeans.cli.files.source import Source, find, positions
+from gpukmeans.cli.files.numerals import is_numeral
+from gpukmeans.cli.files.opening import File
+from gpukmeans.cli.files.source import NoRowsError, Source, find, positions
+
+MAX_DESCRIPTION_ROWS = 500
+HEADER_ROWS = 10  # a sheet's header is among its first rows
+DESCRIPTION_NAME = re.compile(
+    r"(?i)read ?me|notes?|about|info(rmation)?|meta ?data|(data )?(dictionary|description)|"
+    r"code ?book|contents|cover|legend|instructions|definitions"
+)
+# A sheet's column can mix these, so it is kept as a union.
+CELL_TYPES = {
+    str: pa.string(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us"),
+    time: pa.time64("us"),
+    timedelta: pa.duration("us"),
+}
 
 
-def read_workbook(path: Path, options: Namespace) -> Source:
-    has_merges = path.suffix.lower() != ".ods"  # Calamine cannot read those of OpenDocument
+def read_workbook(file: File, options: Namespace) -> Source:
     try:
-        with path.open("rb") as file:
-            if zipfile.is_zipfile(file):
-                parts = zipfile.ZipFile(file).infolist()
-                limits.check_unpacked(path, sum(part.file_size for part in parts))
-            file.seek(0)
-            book = CalamineWorkbook.from_filelike(file)
+        has_merges = True
+        if zipfile.is_zipfile(file.stream):
+            archive = zipfile.ZipFile(file.stream)
+            file.check_unpacked(sum(part.file_size for part in archive.infolist()))
+            has_merges = "mimetype" not in archive.namelist()  # Calamine lacks OpenDocument's
+        file.stream.seek(0)
+        book = CalamineWorkbook.from_filelike(file.stream)
         sheet = _choose_sheet(book, options.sheet, has_merges)
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not a readable workbook: {error}") from error
+        raise ValueError(f"{file.name} is not a readable workbook: {error}") from error
 
     n_above = sheet.start[0] if sheet.start else 0
     rows = _rows(sheet, has_merges)[max(options.skip_rows - n_above, 0) :]
     if not rows:
-        raise ValueError(f"Sheet {sheet.name!r} of {path} is empty.")
-    columns = [list(map(_as_text, column)) for column in zip(*rows, strict=True)]
-    row_numbers = max(n_above, options.skip_rows) + 1 + np.arange(len(rows))
-    cells = pa.table(columns, positions(len(columns)))
-    others = [f"sheet {name!r}" for name in book.sheet_names if name != sheet.name]
-    return Source(cells, f"sheet {sheet.name!r}", False, None, row_numbers, others)
+        raise NoRowsError(f"Sheet {sheet.name!r} of {file.name} is empty.")
+    columns = list(zip(*rows, strict=True))
+    names = positions(len(columns))
+    return Source(
+        pa.table([list(map(_as_text, column)) for column in columns], names),
+        f"sheet {sheet.name!r}",
+        has_header=False,
+        row_numbers=max(n_above, options.skip_rows) + 1 + np.arange(len(rows)),
+        skipped=[f"sheet {name!r}" for name in book.sheet_names if name != sheet.name],
+        originals=pa.table(list(map(_as_union, columns)), names),
+    )
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None, has_merges: bool) -> CalamineSheet:
-    """By default take the first sheet with more than one column, which skips a cover page."""
+    """By default take the first sheet that is neither a cover page nor about another sheet."""
     load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
     if wanted is not None:
         return load(find(wanted, book.sheet_names, "--sheet", "sheet"))
     shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-    tables = (sheet for sheet in map(load, shown) if sheet.width > 1)
-    return next(tables, None) or load((shown or book.sheet_names)[0])
+    tables = []
+    for sheet in map(load, shown):
+        if sheet.width > 1:
+            tables.append(sheet)
+        if tables and tables[0].height > MAX_DESCRIPTION_ROWS and _has_numbers(tables[0]):
+            return tables[0]
+    data = (sheet for sheet in tables if not any(_describes(sheet, other) for other in tables))
+    return next(data, None) or (tables[0] if tables else load((shown or book.sheet_names)[0]))
+
+
+def _describes(sheet: CalamineSheet, other: CalamineSheet) -> bool:
+    if sheet is other or other.height < 3:
+        return False
+    if DESCRIPTION_NAME.fullmatch(sheet.name.replace("_", " ").strip()):
+        return not DESCRIPTION_NAME.fullmatch(other.name.replace("_", " ").strip())
+    is_smaller = sheet.height * sheet.width < other.height * other.width
+    if is_smaller and not _has_numbers(sheet) and _has_numbers(other):
+        return True
+    # A data dictionary lists the other sheet's columns, each once.
+    headers = [set(map(_key, cells)) - {""} for cells in other.to_python(nrows=HEADER_ROWS)]
+    header = max(headers, key=len, default=set())
+    for column in list(zip(*sheet.to_python(nrows=MAX_DESCRIPTION_ROWS), strict=True))[:3]:
+        listed = [key for key in map(_key, column) if key in header and not is_numeral(key)]
+        if len(listed) == len(set(listed)) > max(len(header) / 2, 1):
+            return True
+    return False
+
+
+def _key(cell: object) -> str:
+    return str(cell).strip().casefold()
+
+
+def _has_numbers(sheet: CalamineSheet) -> bool:
+    """Whether some column is nearly all numbers, also if they are stored as text."""
+    rows = sheet.to_python(nrows=100)
+    for column in zip(*rows[len(rows) // 10 + 1 :], strict=True):
+        filled = [cell for cell in column if cell != ""]
+        n_numbers = sum(not isinstance(cell, str) or is_numeral(cell) for cell in filled)
+        if n_numbers >= max(0.8 * len(filled), 2):
+            return True
+    return False
 
 
 def _rows(sheet: CalamineSheet, has_merges: bool) -> list[list[Any]]:
@@ -69,3 +133,16 @@ def _as_text(value: object) -> str:
         return unicodedata.normalize("NFC", str(value))
     text = repr(value).removesuffix(".0")
     return text + "0" * (text[-4:-3] == ".")  # in 1.234 the point could be a thousands mark
+
+
+def _as_union(cells: Sequence[Any]) -> pa.Array:
+    numbers = {kind: number for number, kind in enumerate(CELL_TYPES)}
+    groups = defaultdict[int, list[Any]](list)
+    kinds, offsets = [], []
+    for cell in cells:
+        cell = float(cell) if type(cell) is int else cell
+        kinds.append(numbers[type(cell)])
+        offsets.append(len(groups[kinds[-1]]))
+        groups[kinds[-1]].append(None if cell == "" else cell)
+    children = [pa.array(groups[number], kind) for number, kind in enumerate(CELL_TYPES.values())]
+    return pa.UnionArray.from_dense(pa.array(kinds, "int8"), pa.array(offsets, "int32"), children)

@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gpukmeans.cli.files.source import Source
-from gpukmeans.cli.output.labels import EXTENSIONS, SHEET_SHAPE
+from gpukmeans.cli.output.cells import as_written
+from gpukmeans.cli.output.labels import EXTENSIONS
+from gpukmeans.cli.output.sheet import SHEET_SHAPE
 from gpukmeans.persistence.atomic import replacing
 
 
@@ -31,7 +33,7 @@ def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None
 
 
 def check_sheet_size(labels: Path | None, source: Source) -> None:
-    n_rows, n_columns = len(source.rows), 0 if source.is_matrix else len(source.names)
+    n_rows, n_columns = len(source.rows), as_written(source).num_columns
     is_full = n_rows >= SHEET_SHAPE[0] or n_columns >= SHEET_SHAPE[1]
     if labels and labels.suffix.lower() == ".xlsx" and is_full:
         raise ValueError(f"The table is too large for a sheet of {labels}. Use .csv or .parquet.")

@@ -16,9 +16,9 @@ from gpukmeans.cli.fitting import Fitted
 from gpukmeans.numerics.types import HostArray
 
 
-def of_file(path: Path, source: Source, sizes: HostArray) -> dict[str, Any]:
+def of_file(paths: list[Path], source: Source, sizes: HostArray) -> dict[str, Any]:
     return {
-        "file": str(path),
+        "file": ", ".join(map(str, paths)),
         "format": source.form,
         "header": source.has_header,
         "rows": len(source.rows),

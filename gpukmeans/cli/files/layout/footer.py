@@ -1,0 +1,156 @@
+"""Notes and totals below a table."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans.cli.files.layout import grid as grids
+from gpukmeans.cli.files.numerals import is_missing, is_numeral
+from gpukmeans.cli.files.source import Source
+
+MAX_NOTES, MAX_TOTALS = 30, 8
+MAX_COMPARED_COLUMNS = 50
+# Such as "Source: ...", "* estimated", "[1] ..." and the "(4 rows)" of a database's client.
+NOTE_START = re.compile(r"[#*†©]|[^\W\d][\w .]{1,30}(:(\s|$)|\uff1a)|\[\w\] |\(\d+ rows?\b")
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|合计|总计):?")
+# These may also be a row's name, so its numbers must bear them out.
+SUMMARY = re.compile(
+    r"(?i)(all|overall|average|avg|mean|totale?s?|summe|gesamt\w*|insgesamt|mittelwert|"
+    r"durchschnitt|moyenne|media|promedio|итого|всего|среднее|平均值?|合計)\b"
+)
+STATISTIC = re.compile(r"(?i)(min|max)(imum)?|median|count|n|s\.?d|st(an)?d.*|var(iance)?|%|share")
+# The odds against a row of data matching the means by chance, as a power of 2.
+MIN_BITS, MIN_BITS_UNLABELLED = 10, 16
+
+
+def without_footer(body: Source, numeric: list[int]) -> Source:
+    end = _start_of_notes(body, numeric)
+    n_rows = _start_of_totals(body.rows[:end], numeric)
+    skipped = [
+        f"the totals {text}" if index < end else f"{text} below the table"
+        for index in range(n_rows, len(body.rows))
+        for text in [grids.quoted(grids.row(body, index))]
+    ]
+    return grids.keep(body, slice(n_rows), *skipped)
+
+
+def is_marked_note(cells: Sequence[str]) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return bool(filled and NOTE_START.match(filled[0]))
+
+
+def _start_of_notes(body: Source, numeric: list[int]) -> int:
+    """Find the first note that is set apart or worded as one; a bare name may be a row of data."""
+    n_rows = start = len(body.rows)
+    first = max(n_rows - MAX_NOTES, 1)
+    while start > first and _may_be_note(body, start - 1, numeric):
+        start -= 1
+    for index in range(start, n_rows):
+        cells = grids.row(body, index)
+        position, text = next((at, cell) for at, cell in enumerate(cells) if cell)
+        is_apart = grids.row_number(body, index) > grids.row_number(body, index - 1) + 1
+        above = grids.sample(body.rows[:start].select([position]))[0].to_pylist()
+        is_wordy = len(text.split()) > 2 + max(len(cell.split()) for cell in above)
+        is_marked = is_marked_note([text]) and not any(is_marked_note([each]) for each in above)
+        is_misplaced = position in numeric and not is_missing(text)
+        follows_totals = index == start and _start_of_totals(body.rows[:start], numeric) < start
+        if is_apart or is_wordy or is_marked or is_misplaced or follows_totals:
+            return index
+    return n_rows
+
+
+def _may_be_note(body: Source, index: int, numeric: list[int]) -> bool:
+    cells = grids.row(body, index)
+    filled = [cell for cell in cells if cell]
+    if is_numeral(filled[0]) or is_missing(filled[0]) or TOTAL.fullmatch(filled[0]):
+        return False
+    if len(cells) == 1:
+        return is_marked_note(cells)
+    n_numbers = sum(is_numeral(cells[at]) for at in numeric[:MAX_COMPARED_COLUMNS])
+    if is_marked_note(cells) and 2 * n_numbers <= len(numeric):
+        return True
+    return len(filled) == 1 or (bool(numeric) and not n_numbers and 2 * len(filled) <= len(cells))
+
+
+def _start_of_totals(table: pa.Table, numeric: list[int]) -> int:
+    """Totals may take several rows, such as a sum and a mean. Each is of the rows above them all."""
+    n_rows = len(table)
+    for start in range(max(n_rows - MAX_TOTALS, 2), n_rows):
+        if _is_summary(table, start, n_rows - 1, numeric, may_be_statistic=start < n_rows - 1):
+            rows = range(start, n_rows - 1)
+            if all(_is_summary(table, start, at, numeric, at > start) for at in rows):
+                return start
+    return n_rows
+
+
+def _is_summary(
+    table: pa.Table, n_above: int, index: int, numeric: list[int], may_be_statistic: bool
+) -> bool:
+    """Whether the row at `index` sums up the first `n_above` rows."""
+    above = table[:n_above]
+    cells = [column[index].as_py().strip() for column in table.columns[:MAX_COMPARED_COLUMNS]]
+    position, label = next(((at, cell) for at, cell in enumerate(cells) if cell), (0, ""))
+    if TOTAL.fullmatch(label) or (may_be_statistic and STATISTIC.fullmatch(label.rstrip(".:"))):
+        return not grids.count(above, position, label)
+    numeric = [at for at in numeric if at < len(cells)]
+    last = table[index : index + 1]
+    if not numeric or not _may_match(grids.sample(above.select(numeric)), last.select(numeric)):
+        return False
+    labels = [at for at, cell in enumerate(cells) if at not in numeric or not is_numeral(cell)]
+    if labels and all(cells[at] and grids.count(above, at, cells[at]) for at in labels):
+        return False
+    is_named = any(SUMMARY.match(cells[at]) for at in labels)
+    min_bits = 0 if is_named else MIN_BITS if labels else MIN_BITS_UNLABELLED
+    rows = pa.concat_tables([above, last]).select(numeric)
+    # Whole numbers such as 1.200 leave the mark open.
+    marks = dict.fromkeys([grids.likely_mark(grids.sample(rows)), ".", ","])
+    return any(_evidence(rows, mark) > min_bits for mark in marks)
+
+
+def _may_match(sample: pa.Table, last: pa.Table) -> bool:
+    """Rule most rows out by a sample, so that a large table need not be parsed."""
+    if len(sample) < grids.SAMPLED_ROWS // 2:
+        return True
+    for mark in ".,":
+        values, places = grids.amounts(pa.concat_tables([sample, last]), mark)
+        usable = np.isfinite(values[-1]) & np.isfinite(values[:-1]).any(axis=0)
+        rest, found, place = values[:-1, usable], values[-1, usable], places[-1, usable]
+        spread, mean = np.nanstd(rest, axis=0), np.nanmean(rest, axis=0)
+        error = 5 * spread / np.sqrt(np.isfinite(rest).sum(axis=0)) + place / 2
+        is_near = np.abs(found - mean) <= error
+        is_beyond = np.abs(found) > 2 * np.nanmax(np.abs(rest), axis=0)
+        if is_beyond.any() or (usable.any() and is_near.mean() >= 0.8):
+            return True
+    return False
+
+
+def _evidence(rows: pa.Table, mark: str) -> float:
+    """Return the odds, in bits, that the last row holds the others' sums or means by design."""
+    n_compared, bits, n_sums = 0, [], 0
+    for index in range(rows.num_columns):
+        values, places = (each[:, 0] for each in grids.amounts(rows.select([index]), mark))
+        last, rest = values[-1], values[:-1][np.isfinite(values[:-1])]
+        if np.isnan(last) or len(rest) < 2 or (np.ptp(rest) == 0 and last == rest[0]):
+            continue
+        n_compared += 1
+        total, largest, n = rest.sum(), np.abs(rest).max(), len(rest)
+        noise = 1e-9 * largest
+        # Published totals are often of the figures before they were rounded.
+        rounding = min(places[:-1].min() * n / 2, 0.01 * abs(total)) * (abs(total) > 3 * largest)
+        tolerance = rounding + noise + (places[-1] / 2 if places[-1] > places[:-1].min() else 0)
+        chance = 2.5 * rest.std() + places[-1]  # the width that a row of data would fall in
+        if abs(last - total) <= tolerance and last != 0 and np.count_nonzero(rest) > 1:
+            is_beyond = abs(last) > largest
+            n_sums += is_beyond
+            bits.append(np.log2(chance / places[-1]) + 2 * np.log2(n) * is_beyond + (n > 3) * 2)
+        elif abs(last - total / n) <= places[-1] / 2 + noise:
+            is_exact = abs(last - total / n) <= noise
+            is_new = not (rest == last).any()
+            bits.append(np.log2(chance / places[-1] * (n if is_exact else 1)) if is_new else 0.01)
+        if index == 10 and not bits:
+            break
+    # Beside sums there may be rates, which do not add up.
+    is_enough = len(bits) == n_compared or (n_sums and 3 * len(bits) >= n_compared)
+    return float(sum(bits)) - 2 * (n_compared - len(bits)) if is_enough else 0.0
