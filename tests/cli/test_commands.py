@@ -193,7 +193,7 @@ def test_wide_results_are_folded_and_never_cut(shell, wine):
     "arguments, cause",
     [
         ("absent.csv -k 2", "absent.csv: No such file"),
-        (". -k 2", "Is a directory"),
+        (". -k 2", "given twice"),
         ("penguins.csv -k 0", "from 1 up"),
         ("penguins.csv -k 5..2", "rising range"),
         ("penguins.csv -k 2..999999999", "the limit is 100"),

@@ -84,7 +84,7 @@ def test_other_formats(shell, clean):
     pd.read_csv("clean.csv").to_parquet("a.parquet")
     Path("gbk.csv").write_bytes(FORMS["Chinese header"].encode("gbk"))
     assert outcome(shell, "a[1]*.CSV.GZ") == outcome(shell, "a.parquet") == clean
-    assert "--encoding gbk" in shell.error("fit gbk.csv -k 2")
+    assert "--encoding gbk" in shell.error("fit gbk.csv -k 2 --encoding utf-8")
     assert outcome(shell, "gbk.csv", "--encoding gbk") == clean
     for ending in ("xlsx", "parquet", "tsv"):
         shell.text(f"fit clean.csv -k 2 --labels out.{ending}")
@@ -128,7 +128,8 @@ def test_headers_of_tables_without_numbers(shell):
 PROBLEMS = {
     "is empty": (" \n", None),
     "no rows below its header": (HEADER, None),
-    "Row 10 has 2 cells, but most have 3: '1,2'": (CLEAN + "1,2\n", None),
+    "Row 10 has 2 cells, but most have 3: '1,2'": (CLEAN + "1,2", None),
+    "Row 10 has 4 cells": (CLEAN + "1,2,red,3\n", None),
     "Row 1 has 2 cells": ("1,2\n" + BODY, "--skip-rows 1"),
     "Line 2 has a quote": (CLEAN.replace("red", '"red', 1), None),
     "Line 2 of saved.csv holds a NUL": (CLEAN.replace("red", "red\0"), None),
@@ -136,7 +137,7 @@ PROBLEMS = {
     "Row 1 has 1 cell, but most have 2: 'city'": ("city\nNew York\nSan Jose\n", None),
     "Row 10 repeats the header": (CLEAN + CLEAN, None),
     "Row 2, 'kg, EUR', looks like units": (f"{HEADER}\nkg,EUR,\n{BODY}", "--skip-rows 2"),
-    "could be names or data": ("2023,2024,color\n" + BODY, "--header"),
+    "could be names or data": ("weight,1150,color\n" + BODY, "--header"),
     "holds 'about 90' at row 9": ("Title\n\n" + CLEAN.replace(",90", ",about 90"), None),
     "holds infinity (inf) at row 7": (CLEAN.replace(",90", ",inf"), None),
     "'1,5' in column 'weight' a decimal comma": (SEMICOLONS.replace("1.5", "1,5"), "--decimal ,"),
@@ -198,7 +199,7 @@ def test_an_opendocument_sheet(shell):
 
 
 def test_an_accent_stays_with_its_letter_between_two_reads(shell, monkeypatch):
-    monkeypatch.setattr("gpukmeans.cli.files.text.DECODED_CHARACTERS", 1)
+    monkeypatch.setattr("gpukmeans.cli.files.decoding.DECODED_CHARACTERS", 1)
     Path("in.csv").write_text("word,x\n" + "e\u0301,1.5\n\u00e9,1.25\nb,9.5\nb,9.25\n", "utf-8")
     assert sorted(shell.json("fit in.csv -k 2")["profile"]["word"]) == ["b", "\u00e9"]
 

@@ -75,7 +75,7 @@ def _may_be_note(body: Source, index: int, numeric: list[int]) -> bool:
 
 
 def _start_of_totals(table: pa.Table, numeric: list[int]) -> int:
-    """Totals may take several rows, such as a sum and a mean. Each is of the rows above them all."""
+    """Totals may take several rows, such as a sum and a mean. All are of the same rows."""
     n_rows = len(table)
     for start in range(max(n_rows - MAX_TOTALS, 2), n_rows):
         if _is_summary(table, start, n_rows - 1, numeric, may_be_statistic=start < n_rows - 1):
