@@ -83,7 +83,7 @@ def outcome(shell, files):
     return found["rows"], sorted(zip(*profile.values(), strict=True))
 
 
-WANTED = 5, [(pytest.approx(9.5 / 3), 2, "a"), (9, 21, "b")]
+WANTED = 5, [(2, 2, "a"), (9, 21, "b")]
 
 
 @pytest.mark.parametrize("name", FILES)

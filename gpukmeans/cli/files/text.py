@@ -18,14 +18,16 @@ from gpukmeans.cli.files.decoding import as_utf8
 from gpukmeans.cli.files.layout.footer import MAX_NOTES, is_marked_note
 from gpukmeans.cli.files.layout.grid import quoted
 from gpukmeans.cli.files.layout.table import looks_like_title
-from gpukmeans.cli.files.numerals import is_numeral
+from gpukmeans.cli.files.numerals import is_missing, is_numeral
 from gpukmeans.cli.files.opening import File
 from gpukmeans.cli.files.source import NoRowsError, Source, positions
 from gpukmeans.cli.messages import counted
+from gpukmeans.numerics.types import HostArray
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 LINE = re.compile(rb".*\n|.+")
 HEAD_LINES = 50
+MAX_COMPARED_CELLS = 100
 # A row must fit in a block, and small blocks are faster.
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
 
@@ -98,31 +100,25 @@ def _align_head(text: bytearray, delimiter: str, n_before: int) -> tuple[int, in
     rows = [each for each in filled if len(each.cells) > 1 and not is_marked_note(each.cells)]
     widths = Counter(len(each.cells) for each in (rows if 3 * len(rows) > len(filled) else filled))
     width = max(widths, key=lambda each: (widths[each], each), default=len(records[0].cells))
-    # "New York" and "1,5" may be whole cells, and the word above them their column's name.
-    may_be_one_column = bool(re.fullmatch(r"-?\d+,\d+\s*", head[-1]))
-    may_be_one_column |= delimiter == " " and not any(map(is_numeral, records[-1].cells))
     n_above, skipped, before, after = 0, [], "", ""
     for number, cells in records:
-        if len(cells) == width:
+        if len(cells) == width or (len(cells) > width and _trimmed_width(cells) == width):
             break
-        below = [each.cells for each in rows if each.number > number]
-        if not any(map(str.strip, cells)):
-            pass
-        elif cells[0].startswith("#"):
+        if any(map(str.strip, cells)):
+            below = [each.cells for each in rows if each.number > number]
+            is_above = cells[0].startswith("#") or (bool(cells[1:]) and _starts_with_names(below))
+            if not is_above and delimiter != " " and _is_full_row(cells, below, width):
+                width = len(cells)
+                break
+            if not is_above and below and max(map(_trimmed_width, below)) == len(cells) > 1:
+                after = delimiter * (width - len(cells))
+                break
+            if not is_above and _is_header_of_r(cells, below, head[n_above], delimiter):
+                before = '""' + delimiter
+                break
+            if not (is_above or _is_title(cells, below, width, delimiter)):
+                raise _ragged(n_before + number, cells, delimiter, width)
             skipped.append(f"{quoted(cells)} above the table")
-        elif len(cells) > width > 1 and delimiter != " " and not is_marked_note(cells):
-            width = len(cells)  # the rows below omit their last cells
-            break
-        elif len(cells) == width - 1 > 1 and below and not any(row[-1].strip() for row in below):
-            after = delimiter
-            break
-        elif _is_header_of_r(cells, below, head[n_above], delimiter):
-            before = '""' + delimiter
-            break
-        elif not may_be_one_column and _is_title(cells, width, below):
-            skipped.append(f"{quoted(cells)} above the table")
-        else:
-            raise _ragged(n_before + number, cells, delimiter, width)
         n_above = number
     del text[: len("".join(head[:n_above]).encode())]
     if before or after:
@@ -131,11 +127,32 @@ def _align_head(text: bytearray, delimiter: str, n_before: int) -> tuple[int, in
     return width, n_above, skipped
 
 
-def _is_title(cells: list[str], width: int, below: list[list[str]]) -> bool:
-    """Between spaces a title has any number of cells, so it must be told by the header below."""
-    has_header_below = len(below) > 1 and not any(map(is_numeral, below[0]))
-    has_header_below = has_header_below and any(map(is_numeral, below[-1]))
-    return looks_like_title(cells, width) or is_marked_note(cells) or has_header_below
+def _trimmed_width(cells: list[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _starts_with_names(rows: list[list[str]]) -> bool:
+    """Whether the first row has words above all of the second's numbers."""
+    if len(rows) < 2:
+        return False
+    pairs = islice(zip(*rows[:2], strict=False), MAX_COMPARED_CELLS)
+    above = [name.strip() for name, cell in pairs if is_numeral(cell)]
+    return bool(above) and not any(is_numeral(name) or is_missing(name) for name in above)
+
+
+def _is_full_row(cells: list[str], below: list[list[str]], width: int) -> bool:
+    """Whether a row is longer than most because these omit their last cells."""
+    is_rare = len(cells) not in map(len, below) and is_numeral(cells[-1])
+    return len(cells) > width > 1 and not is_rare and not is_marked_note(cells)
+
+
+def _is_title(cells: list[str], below: list[list[str]], width: int, delimiter: str) -> bool:
+    # "New York" and "1,5" may be whole cells, and the word above them their column's name.
+    if delimiter == " ":
+        return _starts_with_names(below)
+    if delimiter == "," and all(re.fullmatch(r"-?\d+,\d+\s*", ",".join(row)) for row in below):
+        return False
+    return looks_like_title(cells, width) or is_marked_note(cells) or _starts_with_names(below)
 
 
 def _is_header_of_r(cells: list[str], below: list[list[str]], line: str, delimiter: str) -> bool:
@@ -210,7 +227,7 @@ def _with_uneven_rows(
                 raise _ragged(n_before + number, cells, delimiter, width)
             skipped.append(f"{quoted([delimiter.join(cells)])} below the table")
             cells = []
-        elif len(cells) < width and (not is_below or any(map(is_numeral, cells))) and not is_blank:
+        elif len(cells) < width and not is_blank and not (is_below and _is_sentence(cells)):
             short.append(Record(number, cells))
         for column, cell in zip(columns, cells + [""] * (width - len(cells)), strict=False):
             column.append(cell)
@@ -226,17 +243,17 @@ def _with_uneven_rows(
     return replace(grid, rows=rows.take(order), skipped=skipped, notes=notes)
 
 
-def _last_filled(rows: pa.Table, places: Any) -> int:
+def _last_filled(rows: pa.Table, places: HostArray) -> int:
     """Return the number of the last row with a number in it, or with no empty cell."""
     for index in reversed(range(max(len(rows) - MAX_NOTES, 0), len(rows))):
         cells = [column[index].as_py().strip() for column in rows.columns]
-        if not is_marked_note(cells) and (all(cells) or any(map(is_numeral, cells[:100]))):
+        if not is_marked_note(cells) and (all(cells) or any(map(is_numeral, cells[:MAX_COMPARED_CELLS]))):
             return int(places[index]) + 1
     return 0
 
 
 def _is_sentence(cells: list[str]) -> bool:
-    """A sentence is split at its spaces, or at commas that a space follows."""
+    """A sentence may hold the delimiter, but it has few numbers."""
     if is_marked_note(cells):
         return True
     return not is_numeral(cells[0]) and 4 * sum(map(is_numeral, cells)) <= len(cells)

@@ -77,8 +77,7 @@ def _numerals_are_names(grid: Source, first: list[str], numeric: list[int]) -> b
         return True if is_apart or has_label else None
     if is_apart and has_label and len(top) > 1:
         return True if (is_far | is_coarse).all() and _is_sorted(top) else None
-    is_outside = ((top < low) | (top > high)).any()
-    if is_scale and len(top) > 1 and (_is_usual_scale(top) or (knows_range and is_outside)):
+    if is_scale and len(top) > 1 and (_is_usual_scale(top) or (knows_range and is_far.any())):
         return None
     if len(top) > 2 and knows_range and is_far.all():
         return None
