@@ -130,8 +130,8 @@ def test_encodings_are_found_and_printed(shell, encoding):
 
 
 def test_undecodable_bytes_are_an_error(shell):
-    Path("t.csv").write_bytes(b"\xef\xbb\xbf" + CSV.replace(b"b", b"b\xff"))
-    assert "20,b\\xff" in shell.error("fit t.csv -k 2")
+    Path("t.csv").write_bytes(CSV.replace(b"b", b"b\xff"))
+    assert "20,b\\xff" in shell.error("fit t.csv -k 2 --encoding utf-8")
 
 
 def test_several_files_a_glob_and_a_folder(shell):
@@ -226,7 +226,7 @@ def test_size_limits(shell, monkeypatch):
     }
     for name, data in bombs.items():
         Path(name).write_bytes(data)
-    vectors = pa.FixedSizeListArray.from_arrays(np.zeros(10**6, np.int8), 1000)
+    vectors = pa.FixedSizeListArray.from_arrays(np.zeros(10**6, np.int8), 10**5)
     pq.write_table(pa.table({"v": vectors}), "a.parquet", compression="zstd")
     for name in [*bombs, "a.parquet"]:
         assert "the limit for a file of its size" in shell.error(f"fit {name} -k 2"), name

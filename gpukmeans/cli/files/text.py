@@ -216,7 +216,7 @@ def _with_uneven_rows(
     even = np.delete(np.arange(n_rows), places)
     last_even = _last_filled(grid.rows, even)
     columns: list[list[str]] = [[] for _ in range(width)]
-    short, skipped = [], []
+    short, skipped, is_row = [], [], np.ones(n_rows, np.bool_)
     reader = csv.reader((line for _, line in lines), delimiter=delimiter)
     for (number, _), cells in zip(lines, reader, strict=True):
         is_blank = not any(map(str.strip, cells))
@@ -226,7 +226,7 @@ def _with_uneven_rows(
             if not (is_below and _is_sentence(cells)):
                 raise _ragged(n_before + number, cells, delimiter, width)
             skipped.append(f"{quoted([delimiter.join(cells)])} below the table")
-            cells = []
+            is_row[number - 1] = False
         elif len(cells) < width and not is_blank and not (is_below and _is_sentence(cells)):
             short.append(Record(number, cells))
         for column, cell in zip(columns, cells + [""] * (width - len(cells)), strict=False):
@@ -240,14 +240,17 @@ def _with_uneven_rows(
     ]
     rows = pa.concat_tables([grid.rows, pa.table(columns, schema=grid.rows.schema)])
     order = np.argsort(np.concatenate([even, places]), kind="stable")
-    return replace(grid, rows=rows.take(order), skipped=skipped, notes=notes)
+    rows, numbers = rows.take(order[is_row]), grid.row_numbers[is_row]
+    return replace(grid, rows=rows, row_numbers=numbers, skipped=skipped, notes=notes)
 
 
 def _last_filled(rows: pa.Table, places: HostArray) -> int:
     """Return the number of the last row with a number in it, or with no empty cell."""
     for index in reversed(range(max(len(rows) - MAX_NOTES, 0), len(rows))):
         cells = [column[index].as_py().strip() for column in rows.columns]
-        if not is_marked_note(cells) and (all(cells) or any(map(is_numeral, cells[:MAX_COMPARED_CELLS]))):
+        if not is_marked_note(cells) and (
+            all(cells) or any(map(is_numeral, cells[:MAX_COMPARED_CELLS]))
+        ):
             return int(places[index]) + 1
     return 0
 

@@ -76,7 +76,8 @@ def _numerals_are_names(grid: Source, first: list[str], numeric: list[int]) -> b
     if is_long_run:
         return True if is_apart or has_label else None
     if is_apart and has_label and len(top) > 1:
-        return True if (is_far | is_coarse).all() and _is_sorted(top) else None
+        is_clear = len(top) > 2 or (is_far | is_coarse).all()
+        return True if is_clear and _is_sorted(top) else None
     if is_scale and len(top) > 1 and (_is_usual_scale(top) or (knows_range and is_far.any())):
         return None
     if len(top) > 2 and knows_range and is_far.all():
