@@ -41,6 +41,8 @@ def cells(table):
     [
         "gene,0,10,20",
         "gene,0,5,60",
+        "dose,0,10,20",
+        "Sample ID,2,1,3",
         "gene,0.5,8,128",
         ",400,402.5,405",
         "Name,400.2,410.7,433.1",
@@ -74,9 +76,9 @@ def test_one_year_above_other_numbers():
     assert table_in("country,2020\nChad,1.5\nPeru,2.5\nFiji,9.5\n").names == ["country", "2020"]
 
 
-@pytest.mark.parametrize("first", ["gene,30,10,20", "2021,2022,2023"])
+@pytest.mark.parametrize("first", ["dose,30,10,20", "2021,2022,2023"])
 def test_numbers_that_may_be_names(first):
-    rest = GENES if first[0] == "g" else "1500,2500,1000\n2400,1300,2900\n2000,1800,2200\n"
+    rest = GENES if first[0] == "d" else "1500,2500,1000\n2400,1300,2900\n2000,1800,2200\n"
     with pytest.raises(ValueError, match="--header or --no-header"):
         table_in(f"{first}\n{rest}")
 
@@ -121,9 +123,22 @@ def test_totals_and_notes_are_skipped_and_reported(footer, delimiter):
     )
 
 
-@pytest.mark.parametrize("row", ["e,21,99", "e,5,99", "All,3,4", "e,,", "a,20,124", "e,0,0"])
+@pytest.mark.parametrize(
+    "row", ["e,21,99", "e,5,99", "All,3,4", "e,,", "a,20,124", "e,0,0", "Alien: II,7,"]
+)
 def test_last_rows_that_are_data(row):
     assert cells(table_in(f"{SHOPS}{row}\n")) == [*ROWS, row.split(",")]
+
+
+def test_totals_in_the_first_row():
+    assert cells(table_in("shop,x,y\nWorld,20,124\n" + BODY)) == ROWS
+    assert len(table_in("shop,x,y\nWorld,3,4\n" + BODY).rows) == 5
+
+
+@pytest.mark.parametrize("row, cause", [("a,b,c,d", "has 4 cells"), ('"e,4,4', "has a quote")])
+def test_a_broken_last_row_is_no_note(row, cause):
+    with pytest.raises(ValueError, match=cause):
+        table_in(f"{SHOPS}{row}\n")
 
 
 def test_keep_footer():

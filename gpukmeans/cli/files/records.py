@@ -111,7 +111,7 @@ def _columns(rows: list[Any], names: list[str] | None, file: File) -> dict[str, 
         )
     keys = dict.fromkeys(key for row in rows for key in row)
     file.check_unpacked(len(rows) * len(keys), "cells")
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for key in keys:
         values = [row.get(key) for row in rows]
         types = set(map(type, values))

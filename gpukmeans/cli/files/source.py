@@ -35,7 +35,7 @@ class PartRows:
             ]
         )
 
-    def __getitem__(self, row: int) -> str:
+    def __getitem__(self, row: Any) -> str:
         for path, numbers in self.parts:
             if row < len(numbers):
                 return f"{numbers[row]} of {path}"

@@ -195,7 +195,8 @@ def _parse(text: bytearray, delimiter: str, width: int, n_before: int, file: Fil
         ),
     )
     n_rows = len(cells) + len(lines)
-    if b'"' in text and n_rows < text.count(b"\n") + (not text.endswith(b"\n")):
+    has_line_breaks = b'"' in text and n_rows < text.count(b"\n") + (not text.endswith(b"\n"))
+    if has_line_breaks or any(line.count('"') % 2 for _, line in lines):
         _check_quotes(text.decode(), delimiter, n_before)
     form = f"text separated by {DELIMITERS.get(delimiter, repr(delimiter))}"
     numbers = n_before + 1 + np.arange(n_rows)
@@ -223,7 +224,7 @@ def _with_uneven_rows(
         does_fit = delimiter != " " and not any(map(str.strip, cells[width:]))
         is_below = number > max(last_even, n_rows - MAX_NOTES)
         if not is_blank and not does_fit:
-            if not (is_below and _is_sentence(cells)):
+            if not (is_below and _is_sentence(cells) and _is_prose(cells, delimiter)):
                 raise _ragged(n_before + number, cells, delimiter, width)
             skipped.append(f"{quoted([delimiter.join(cells)])} below the table")
             is_row[number - 1] = False
@@ -260,6 +261,11 @@ def _is_sentence(cells: list[str]) -> bool:
     if is_marked_note(cells):
         return True
     return not is_numeral(cells[0]) and 4 * sum(map(is_numeral, cells)) <= len(cells)
+
+
+def _is_prose(cells: list[str], delimiter: str) -> bool:
+    """Unlike a row with a cell too many, prose has a space after its punctuation."""
+    return delimiter == " " or is_marked_note(cells) or all(each[:1] == " " for each in cells[1:])
 
 
 def _check_quotes(text: str, delimiter: str, n_before: int) -> None:

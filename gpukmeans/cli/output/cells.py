@@ -79,7 +79,7 @@ def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _evident_mark(source: Source) -> str | None:
     """Return the only decimal mark that some whole column can be read by."""
-    marks = set()
+    marks = set[str]()
     for column in source.rows.columns:
         if pa.types.is_string(column.type):
             cells = pc.utf8_trim_whitespace(pc.unique(column))

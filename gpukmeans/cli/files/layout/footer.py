@@ -13,11 +13,11 @@ from gpukmeans.cli.files.source import Source
 MAX_NOTES, MAX_TOTALS = 30, 8
 MAX_COMPARED_COLUMNS = 50
 # Such as "Source: ...", "* estimated", "[1] ..." and the "(4 rows)" of a database's client.
-NOTE_START = re.compile(r"[#*†©]|[^\W\d][\w .]{1,30}(:(\s|$)|\uff1a)|\[\w\] |\(\d+ rows?\b")
+NOTE_START = re.compile(r"[#*†©]|```|[^\W\d][\w .]{1,30}(:(\s|$)|\uff1a)|\[\w\] |\(\d+ rows?\b")
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|合计|总计):?")
 # These may also be a row's name, so its numbers must bear them out.
 SUMMARY = re.compile(
-    r"(?i)(all|overall|average|avg|mean|totale?s?|summe|gesamt\w*|insgesamt|mittelwert|"
+    r"(?i)(all|world|overall|average|avg|mean|totale?s?|summe|gesamt\w*|insgesamt|mittelwert|"
     r"durchschnitt|moyenne|media|promedio|итого|всего|среднее|平均值?|合計)\b"
 )
 STATISTIC = re.compile(r"(?i)(min|max)(imum)?|median|count|n|s\.?d|st(an)?d.*|var(iance)?|%|share")
@@ -33,7 +33,14 @@ def without_footer(body: Source, numeric: list[int]) -> Source:
         for index in range(n_rows, len(body.rows))
         for text in [grids.quoted(grids.row(body, index))]
     ]
-    return grids.keep(body, slice(n_rows), *skipped)
+    body = grids.keep(body, slice(n_rows), *skipped)
+    first = grids.row(body, 0)
+    # Statistical offices often put the total first.
+    if n_rows > 3 and (TOTAL.fullmatch(first[0]) or SUMMARY.fullmatch(first[0])):
+        rotated = pa.concat_tables([body.rows[1:], body.rows[:1]])
+        if _is_summary(rotated, n_rows - 1, n_rows - 1, numeric, may_be_statistic=False):
+            return grids.keep(body, slice(1, None), f"the totals {grids.quoted(first)}")
+    return body
 
 
 def is_marked_note(cells: Sequence[str]) -> bool:
@@ -68,10 +75,13 @@ def _may_be_note(body: Source, index: int, numeric: list[int]) -> bool:
         return False
     if len(cells) == 1:
         return is_marked_note(cells)
-    n_numbers = sum(is_numeral(cells[at]) for at in numeric[:MAX_COMPARED_COLUMNS])
-    if is_marked_note(cells) and 2 * n_numbers <= len(numeric):
+    # A sentence is split at its commas, and then each later piece starts with a space.
+    pieces = [column[index].as_py() for column in body.rows.columns]
+    if is_marked_note(cells) and all(each[0] == " " for each in pieces[1:] if each):
         return True
-    return len(filled) == 1 or (bool(numeric) and not n_numbers and 2 * len(filled) <= len(cells))
+    has_numbers = any(is_numeral(cells[at]) for at in numeric[:MAX_COMPARED_COLUMNS])
+    is_short = 2 * len(filled) <= len(cells) or is_marked_note(cells)
+    return len(filled) == 1 or (bool(numeric) and not has_numbers and is_short)
 
 
 def _start_of_totals(table: pa.Table, numeric: list[int]) -> int:

@@ -15,6 +15,11 @@ MAX_COMPARED_COLUMNS = 100
 FIRST_YEAR, LAST_YEAR = 1800, 2100
 LONG_RUN = 6  # so many numbers are seldom in order by chance
 MIN_ROWS_FOR_RANGE = 10
+# Usual titles of a first column that names the rows.
+ROW_NAMES = re.compile(
+    r"(?i)(id|name|index|gene|probe|sample|country|region|city|store|product|item|customer|"
+    r"user|subject|patient|station)s?([ _.]?(id|name|code|symbol))?"
+)
 
 
 def starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[str]) -> bool:
@@ -34,6 +39,8 @@ def starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[s
     numeric = numeric[:MAX_COMPARED_COLUMNS]
     if 2 * sum(is_numeral(first[index]) for index in numeric) < len(numeric):
         return True
+    if 0 not in numeric and ROW_NAMES.fullmatch(first[0]):
+        return grids.count(grid.rows, 0, first[0]) == 1
     verdict = _numerals_are_names(grid, first, numeric)
     if verdict is None:
         raise ValueError(
@@ -57,6 +64,8 @@ def _numerals_are_names(grid: Source, first: list[str], numeric: list[int]) -> b
     if not compared.any():
         return None if is_word.any() else False
     top, rest = values[0, compared], values[1:, compared]
+    if not is_word.any() and (rest == top).all(axis=1).sum() > 1:  # as 0,1 in a table of flags
+        return False
     low, high = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0)
     is_far = (top < 2 * low - high) | (top > 2 * high - low)
     is_coarse = (places[0, compared] == 1) & (places[1:, compared] < 1).all(axis=0)
@@ -66,8 +75,8 @@ def _numerals_are_names(grid: Source, first: list[str], numeric: list[int]) -> b
     is_apart = (is_coarse | (is_far & (knows_range or _are_years(top)))).mean() >= 0.5
 
     is_scale = _is_scale(top) and np.mean([_is_scale(each) for each in rest]) < 0.25
-    is_long_run = len(top) >= LONG_RUN and _is_sorted(top)
-    is_long_run = is_long_run and np.mean([_is_sorted(each) for each in rest]) < 0.05
+    n_sorted = sum(map(_is_sorted, rest))
+    is_long_run = len(top) >= LONG_RUN and _is_sorted(top) and n_sorted < 0.05 * len(rest)
     is_short_scale = is_scale and not is_long_run and not _is_usual_scale(top)
     if is_scale and (is_apart or has_label or is_long_run):
         if is_short_scale and not is_apart:
@@ -79,6 +88,8 @@ def _numerals_are_names(grid: Source, first: list[str], numeric: list[int]) -> b
         is_clear = len(top) > 2 or (is_far | is_coarse).all()
         return True if is_clear and _is_sorted(top) else None
     if is_scale and len(top) > 1 and (_is_usual_scale(top) or (knows_range and is_far.any())):
+        return None
+    if len(top) > 3 and has_label and _is_sorted(top) and not n_sorted:
         return None
     if len(top) > 2 and knows_range and is_far.all():
         return None
@@ -98,7 +109,7 @@ def _has_odd_label(first: list[str], body: pa.Table, numeric: list[int]) -> bool
         if not first[index]:
             if index == 0:  # the corner above row names
                 return True
-        elif len(shapes := set(map(_shape, below))) == 1 and _shape(first[index]) not in shapes:
+        elif (np.array(list(map(_shape, below))) != _shape(first[index])).all(axis=0).any():
             return True
     return False
 
