@@ -62,6 +62,7 @@ FILES = {
     "mixed.json": json.dumps([RECORDS[0] | {"x": "1.5"}, *RECORDS[1:]]).encode(),
     "lines.jsonl": FRAME.to_json(orient="records", lines=True).encode(),
     "lines.json": FRAME.to_json(orient="records", lines=True).replace('"x":null,', "").encode(),
+    "list.jsonl": json.dumps(RECORDS).encode(),
     "t.arff": ARFF.encode(),
     "t.feather": written(FRAME.to_feather),
     "polars.arrow": written(pl.from_pandas(FRAME).write_ipc),

@@ -141,6 +141,11 @@ def test_a_broken_last_row_is_no_note(row, cause):
         table_in(f"{SHOPS}{row}\n")
 
 
+def test_a_row_of_few_units():
+    with pytest.raises(ValueError, match="looks like units"):
+        table_in("gene,x,y,z\n,-,$,-\n" + GENES)
+
+
 def test_keep_footer():
     assert len(table_in(SHOPS + "e,20,124\n", "--keep-footer").rows) == 5
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +29,7 @@ def read_json(file: File, encoding: str | None) -> Source:
         values = list(_json_values(text.decode()))
         if not values:
             raise NoRowsError(f"{file.name} is empty.")
-        is_lines = len(values) > 1 or file.suffix != ".json"
+        is_lines = len(values) > 1 or (file.suffix != ".json" and isinstance(values[0], dict))
         rows, names, skipped = (values, None, []) if is_lines else _find_rows(values[0])
         columns = _columns(rows, names, file)
         table = pa.table(list(map(_json_column, columns.values())), list(columns))
@@ -130,6 +131,8 @@ def _columns(rows: list[Any], names: list[str] | None, file: File) -> dict[str, 
 def _json_column(values: list[Any]) -> pa.Array:
     """A column of mixed types becomes text, which is read as in CSV."""
     types = set(map(type, values)) - {type(None)}
+    if str in types:  # an accent may have been written as an escape
+        values = [unicodedata.normalize("NFC", v) if type(v) is str else v for v in values]
     if dict not in types and (len(types) == 1 or types == {int, float}):
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)

@@ -110,6 +110,7 @@ def _refuse_more_headers(body: Source, header: list[str], numeric: list[int]) ->
     first = row(body, 0)
     above_numbers = [first[index] for index in numeric if first[index]]
     n_words = sum(not is_missing(cell) and cell[0] != "#" for cell in above_numbers)
+    n_words += bool(n_words) * above_numbers.count("-")  # for a column without a unit
     if 2 * n_words >= len(numeric) > 1 and not any(map(is_numeral, above_numbers)):
         raise ValueError(
             f"Row {row_number(body, 0)}, {quoted(first)}, looks like units or a second header. "
