@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpukmeans.cli.files.layout import grid as grids
 from gpukmeans.cli.files.numerals import is_missing, is_numeral
 from gpukmeans.cli.files.source import Source
+from gpukmeans.numerics.types import HostArray
 
 MAX_NOTES, MAX_TOTALS = 30, 8
 MAX_COMPARED_COLUMNS = 50
@@ -22,7 +25,8 @@ SUMMARY = re.compile(
 )
 STATISTIC = re.compile(r"(?i)(min|max)(imum)?|median|count|n|s\.?d|st(an)?d.*|var(iance)?|%|share")
 # The odds against a row of data matching the means by chance, as a power of 2.
-MIN_BITS, MIN_BITS_UNLABELLED = 10, 16
+MIN_BITS, MIN_BITS_UNLABELLED, CERTAIN_BITS = 10, 16, 60
+MAX_MISMATCHES = 4
 
 
 def without_footer(body: Source, numeric: list[int]) -> Source:
@@ -62,8 +66,9 @@ def _start_of_notes(body: Source, numeric: list[int]) -> int:
         is_wordy = len(text.split()) > 2 + max(len(cell.split()) for cell in above)
         is_marked = is_marked_note([text]) and not any(is_marked_note([each]) for each in above)
         is_misplaced = position in numeric and not is_missing(text)
-        follows_totals = index == start and _start_of_totals(body.rows[:start], numeric) < start
-        if is_apart or is_wordy or is_marked or is_misplaced or follows_totals:
+        if is_apart or is_wordy or is_marked or is_misplaced:
+            return index
+        if index == start and _start_of_totals(body.rows[:start], numeric) < start:
             return index
     return n_rows
 
@@ -88,10 +93,8 @@ def _start_of_totals(table: pa.Table, numeric: list[int]) -> int:
     """Totals may take several rows, such as a sum and a mean. All are of the same rows."""
     n_rows = len(table)
     for start in range(max(n_rows - MAX_TOTALS, 2), n_rows):
-        if _is_summary(table, start, n_rows - 1, numeric, may_be_statistic=start < n_rows - 1):
-            rows = range(start, n_rows - 1)
-            if all(_is_summary(table, start, at, numeric, at > start) for at in rows):
-                return start
+        if all(_is_summary(table, start, at, numeric, at > start) for at in range(start, n_rows)):
+            return start
     return n_rows
 
 
@@ -131,7 +134,9 @@ def _may_match(sample: pa.Table, last: pa.Table) -> bool:
         error = 5 * spread / np.sqrt(np.isfinite(rest).sum(axis=0)) + place / 2
         is_near = np.abs(found - mean) <= error
         is_beyond = np.abs(found) > 2 * np.nanmax(np.abs(rest), axis=0)
-        if is_beyond.any() or (usable.any() and is_near.mean() >= 0.8):
+        is_beyond &= (np.nanmin(rest, axis=0) < 0) | (found >= np.nansum(rest, axis=0))
+        may_be_sums = is_beyond.any() and (is_beyond | is_near).mean() >= 1 / 3
+        if may_be_sums or (usable.any() and is_near.mean() >= 0.8):
             return True
     return False
 
@@ -140,7 +145,7 @@ def _evidence(rows: pa.Table, mark: str) -> float:
     """Return the odds, in bits, that the last row holds the others' sums or means by design."""
     n_compared, bits, n_sums = 0, [], 0
     for index in range(rows.num_columns):
-        values, places = (each[:, 0] for each in grids.amounts(rows.select([index]), mark))
+        values, places = _amounts(rows.select([index]), mark)
         last, rest = values[-1], values[:-1][np.isfinite(values[:-1])]
         if np.isnan(last) or len(rest) < 2 or (np.ptp(rest) == 0 and last == rest[0]):
             continue
@@ -159,8 +164,21 @@ def _evidence(rows: pa.Table, mark: str) -> float:
             is_exact = abs(last - total / n) <= noise
             is_new = not (rest == last).any()
             bits.append(np.log2(chance / places[-1] * (n if is_exact else 1)) if is_new else 0.01)
-        if index == 10 and not bits:
+        is_settled = sum(bits) > CERTAIN_BITS and n_sums > 1
+        if is_settled or n_compared - len(bits) > MAX_MISMATCHES + 2 * n_sums:
             break
     # Beside sums there may be rates, which do not add up.
     is_enough = len(bits) == n_compared or (n_sums and 3 * len(bits) >= n_compared)
     return float(sum(bits)) - 2 * (n_compared - len(bits)) if is_enough else 0.0
+
+
+def _amounts(column: pa.Table, mark: str) -> tuple[HostArray, HostArray]:
+    """Return all values, and the places of the last digits in a sample and the last row."""
+    places = grids.amounts(pa.concat_tables([grids.sample(column[:-1]), column[-1:]]), mark)[1]
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # plain numbers are parsed far faster
+            values = pc.if_else(pc.equal(column[0], ""), None, column[0]).cast("double").to_numpy()
+            return np.where(np.abs(values) < grids.MAX_AMOUNT, values, np.nan), places[:, 0]
+    coded = column[0].dictionary_encode().combine_chunks()
+    values = grids.amounts(pa.table({"cells": coded.dictionary}), mark)[0]
+    return values[coded.indices.to_numpy(), 0], places[:, 0]

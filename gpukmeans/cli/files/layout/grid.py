@@ -11,6 +11,7 @@ from gpukmeans.cli.files.source import Source
 from gpukmeans.numerics.types import HostArray
 
 SAMPLED_ROWS = 200
+MAX_AMOUNT = 1e100  # so that its square is finite
 # A number with any marks, currency or unit. Its value here serves only to compare rows.
 AMOUNT = (
     r"^(?:[A-Z]{3} )?(?P<sign>[-+(\x{2212}\p{Sc} ]*)"
@@ -74,7 +75,7 @@ def amounts(table: pa.Table, mark: str) -> tuple[HostArray, HostArray]:
     shape = table.num_columns, table.num_rows
     numbers = values.to_numpy().reshape(shape).T
     places = 10.0 ** -np.minimum(decimals.to_numpy().reshape(shape).T, 15)
-    return np.where(np.abs(numbers) < 1e100, numbers, np.nan), places
+    return np.where(np.abs(numbers) < MAX_AMOUNT, numbers, np.nan), places
 
 
 def likely_mark(table: pa.Table) -> str:
