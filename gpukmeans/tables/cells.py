@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.runtime.errors import InputTypeError
+from gpukmeans.runtime.errors import InputError, InputTypeError
 from gpukmeans.tables import times
 
 Category: TypeAlias = str | bool | int | float | None
@@ -85,6 +85,8 @@ def from_objects(name: Hashable, cells: list[Any], coded: bool) -> Numbers | Cod
             "string, real number, boolean or time."
         )
         raise InputTypeError(template, column=name, row=row, value=f"{cells[row]!r:.80}")
+    if bytes in types:
+        _refuse_undecodable(name, cells)
     if types & NUMBER_TYPES and not coded and (values := _plain_numbers(cells)) is not None:
         return Numbers(values)
     index = dict(zip(dict.fromkeys(cells), count()))
@@ -203,12 +205,21 @@ def _to_float(value: Any) -> float:
 
 def _trimmed(value: Any) -> Any:
     if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
+        value = value.decode()
     return value.strip() if isinstance(value, str) else value
 
 
 def _is_missing(value: Any) -> bool:
     return value.lower() in MISSING_TEXT if isinstance(value, str) else is_null(value)
+
+
+def _refuse_undecodable(name: Hashable, cells: list[Any]) -> None:
+    for row, cell in enumerate(cells):
+        try:
+            _trimmed(cell)
+        except UnicodeDecodeError as error:
+            template = "Column $column holds $value at row $row, which is not UTF-8 text."
+            raise InputError(template, column=name, row=row, value=f"{cell!r:.80}") from error
 
 
 def _is_unsupported(cell_type: type) -> bool:

@@ -133,6 +133,8 @@ def test_encodings_are_found_and_printed(shell, encoding):
 def test_undecodable_bytes_are_an_error(shell):
     Path("t.csv").write_bytes(CSV.replace(b"b", b"b\xff"))
     assert "20,b\\xff" in shell.error("fit t.csv -k 2 --encoding utf-8")
+    pq.write_table(pa.table({"c": [b"a", b"b\xff"], "x": [1.5, 2.5]}), "t.parquet")
+    assert "at row 1, which is not UTF-8" in shell.error("fit t.parquet -k 2")
 
 
 def test_several_files_a_glob_and_a_folder(shell):
