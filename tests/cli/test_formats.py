@@ -65,7 +65,7 @@ FILES = {
     "list.jsonl": json.dumps(RECORDS).encode(),
     "t.arff": ARFF.encode(),
     "t.feather": written(FRAME.to_feather),
-    "polars.arrow": written(pl.from_pandas(FRAME).write_ipc),
+    "polars.arrow": written(pl.from_pandas(FRAME).cast({"c": pl.Categorical}).write_ipc),
     "stream.arrows": written(pl.from_pandas(FRAME).write_ipc_stream),
     "t.parquet": written(FRAME.to_parquet),
     "t.xlsx": written(FRAME.to_excel, index=False, engine="xlsxwriter"),

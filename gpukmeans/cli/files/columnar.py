@@ -40,11 +40,19 @@ def read_arrow(file: File) -> Source:
 
 def typed_source(table: pa.Table, form: str, file: File) -> Source:
     """Give each coordinate of a vector, and each field of a record, a column of its own."""
-    table = table.rename_columns(unique_names(table.column_names))
+    table = pa.table(list(map(_without_views, table.columns)), unique_names(table.column_names))
     pairs = zip(table.column_names, table.columns, strict=True)
     flat = [each for name, column in pairs for each in _flattened(name, column, file)]
     rows = pa.table([column for _, column in flat], unique_names([name for name, _ in flat]))
     return Source(rows, form, True, originals=table)
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Polars writes text as views, which few of Arrow's functions take."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column
 
 
 def _unpacked_bytes(data: bytes) -> int:
@@ -58,14 +66,12 @@ def _unpacked_bytes(data: bytes) -> int:
 def _flattened(name: str, column: pa.ChunkedArray, file: File) -> list[tuple[str, pa.ChunkedArray]]:
     if isinstance(column.type, pa.FixedShapeTensorType):
         column = column.cast(column.type.storage_type)
-    if pa.types.is_string_view(column.type):  # as Polars writes text; few kernels take it
-        column = column.cast(pa.large_string())
     if not pa.types.is_struct(column.type):
         coordinates = _coordinates(column, file) if _is_list_of_numbers(column.type) else []
     elif [field.name for field in column.type] == SPARK_VECTOR and not column.null_count:
         coordinates = _spark_coordinates(column, file)
     else:
-        fields = zip(column.type, column.flatten(), strict=True)
+        fields = zip(column.type, map(_without_views, column.flatten()), strict=True)
         return [
             each for key, part in fields for each in _flattened(f"{name}.{key.name}", part, file)
         ]
