@@ -4,6 +4,7 @@ Modules that need scikit-learn are imported once the reading is under way; see `
 """
 
 import importlib
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -25,6 +26,9 @@ from gpukmeans.cli.output.status import status_line
 
 
 def run(options: Namespace) -> None:
+    warnings.filterwarnings(
+        "ignore", module="openpyxl"
+    )  # of styles and features that we do not use
     with status_line() as announce, startup.background_thread() as thread:
         results = (_fit if options.command == "fit" else _predict)(options, announce, thread)
     printing.show(results, options.json)

@@ -14,7 +14,16 @@ from gpukmeans.runtime.errors import DeviceError
 
 INTERRUPTED = 130
 OBJECTS_BETWEEN_COLLECTIONS = 500_000  # by default, imports spend much of their time collecting
-CLI_MODULES = {"arff", "chardet", "clevercsv", "pyarrow", "python_calamine", "rich", "xlsxwriter"}
+CLI_MODULES = {
+    "arff",
+    "chardet",
+    "clevercsv",
+    "openpyxl",
+    "pyarrow",
+    "python_calamine",
+    "rich",
+    "xlsxwriter",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

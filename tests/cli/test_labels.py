@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -81,6 +82,19 @@ def test_a_workbook_keeps_its_cells(shell):
         *("1.234", "00501", "2024-03-01", "2024-03-01 09:30:00", "09:05:00", "26:05:00"),
         *("True", "12", "1"),
     ]
+
+
+def test_a_sheet_keeps_its_number_formats(shell):
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("B2", ["zip", "rate"])
+        sheet.write_column("B3", [501, 10001], book.add_format({"num_format": "00000"}))
+        sheet.write_column("C3", [0.25, 0.5], book.add_format({"num_format": "0.0%"}))
+    assert labelled(shell, "t.xlsx", "csv")[1] == ["00501", "0.25"]
+    assert labelled(shell, "t.xlsx", "parquet")[1] == ["00501", 0.25]
+    assert labelled(shell, "t.xlsx", "xlsx")[1] == [501, 0.25]
+    formats = [cell.number_format for cell in openpyxl.load_workbook("out.xlsx").active[2]]
+    assert formats == ["00000", "0.0%", "General"]
 
 
 def test_parquet_keeps_its_types(shell):

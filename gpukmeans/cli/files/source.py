@@ -56,6 +56,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     originals: pa.Table | None = None  # the same rows with the file's own types, if it has any
     header_cells: list[Any] | None = None  # as written, whereas `names` are unique text
+    number_formats: dict[int, str] = field(default_factory=dict)  # of a sheet, by position
 
     @property
     def is_matrix(self) -> bool:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import zipfile
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from functools import partial
@@ -19,6 +19,8 @@ from gpukmeans.cli.files.opening import File
 from gpukmeans.cli.files.source import NoRowsError, Source, find, positions
 
 MAX_DESCRIPTION_ROWS = 500
+STYLED_ROWS = 200
+CODE_FORMAT = re.compile(r"0(0|\\?-)*0")  # such as 00000, which shows 501 as 00501
 HEADER_ROWS = 10  # a sheet's header is among its first rows
 DESCRIPTION_NAME = re.compile(
     r"(?i)read ?me|notes?|about|info(rmation)?|meta ?data|(data )?(dictionary|description)|"
@@ -38,11 +40,12 @@ CELL_TYPES = {
 
 def read_workbook(file: File, options: Namespace) -> Source:
     try:
-        has_merges = True
+        has_merges, has_formats = True, False
         if zipfile.is_zipfile(file.stream):
             archive = zipfile.ZipFile(file.stream)
             file.check_unpacked(sum(part.file_size for part in archive.infolist()))
             has_merges = "mimetype" not in archive.namelist()  # Calamine lacks OpenDocument's
+            has_formats = "xl/workbook.xml" in archive.namelist()
         file.stream.seek(0)
         book = CalamineWorkbook.from_filelike(file.stream)
         sheet = _choose_sheet(book, options.sheet, has_merges)
@@ -55,13 +58,16 @@ def read_workbook(file: File, options: Namespace) -> Source:
         raise NoRowsError(f"Sheet {sheet.name!r} of {file.name} is empty.")
     columns = list(zip(*rows, strict=True))
     names = positions(len(columns))
+    formats = _number_formats(file, sheet) if has_formats else {}
+    texts = [_column_text(column, formats.get(index, "")) for index, column in enumerate(columns)]
     return Source(
-        pa.table([list(map(_as_text, column)) for column in columns], names),
+        pa.table(texts, names),
         f"sheet {sheet.name!r}",
         has_header=False,
         row_numbers=max(n_above, options.skip_rows) + 1 + np.arange(len(rows)),
         skipped=[f"sheet {name!r}" for name in book.sheet_names if name != sheet.name],
         originals=pa.table(list(map(_as_union, columns)), names),
+        number_formats=formats,
     )
 
 
@@ -124,6 +130,38 @@ def _rows(sheet: CalamineSheet, has_merges: bool) -> list[list[Any]]:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
     return rows
+
+
+def _number_formats(file: File, sheet: CalamineSheet) -> dict[int, str]:
+    """Return each column's usual format for numbers. Calamine, the faster reader, has none."""
+    import openpyxl
+
+    top, left = sheet.start or (0, 0)
+    counts = defaultdict[int, Counter[str]](Counter)
+    try:
+        book = openpyxl.load_workbook(file.stream, read_only=True, data_only=True, keep_links=False)
+        for row in book[sheet.name].iter_rows(
+            top + 1, top + STYLED_ROWS, left + 1, left + sheet.width
+        ):
+            for index, cell in enumerate(row):
+                if type(cell.value) in (int, float):
+                    counts[index][cell.number_format] += 1
+    except (LookupError, OSError, SyntaxError, TypeError, ValueError):
+        return {}  # it refuses some styles that Excel takes, and the values do not depend on them
+    usual = {index: each.most_common(1)[0][0] for index, each in counts.items()}
+    return {index: each for index, each in usual.items() if each and each != "General"}
+
+
+def _column_text(cells: Sequence[Any], number_format: str) -> list[str]:
+    """Keep the leading zeros and dashes that a format gives to codes."""
+    texts = list(map(_as_text, cells))
+    if CODE_FORMAT.fullmatch(number_format):
+        template = number_format.replace("\\", "").replace("0", "{}")
+        n_digits = number_format.count("0")
+        for index, text in enumerate(texts):
+            if not isinstance(cells[index], str) and text.isdecimal() and len(text) <= n_digits:
+                texts[index] = template.format(*text.zfill(n_digits))
+    return texts
 
 
 def _as_text(value: object) -> str:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gpukmeans.cli.files.numerals import SPELLINGS, THOUSANDS, is_missing
 from gpukmeans.cli.files.source import Source
+from gpukmeans.cli.files.workbook import CODE_FORMAT
 
 # Such as 007, +4930123 and the numbers of cards, which would change if stored as numbers.
 CODE = r"^(-?0\d|\+\d{7,}$|-?\d{16,}$)"
@@ -18,6 +19,16 @@ ISO_TYPES = {
     r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$": pa.timestamp("us"),
     r"^(?i:true|false)$": pa.bool_(),
 }
+
+
+def as_shown(source: Source) -> pa.Table:
+    """For outputs without number formats, give a sheet's codes such as 00501 as text."""
+    table = as_written(source)
+    for index, number_format in source.number_formats.items():
+        if CODE_FORMAT.fullmatch(number_format):
+            name = table.column_names[index]
+            table = table.set_column(index, name, source.rows[name])
+    return table
 
 
 def as_written(source: Source) -> pa.Table:
@@ -53,7 +64,9 @@ def cell_text(value: Any) -> str | None:
 def with_types(source: Source, decimal: str | None, *, may_mix: bool) -> list[pa.ChunkedArray]:
     """Return the columns for a format with types. A sheet's may mix numbers and text."""
     if source.originals is not None or source.is_matrix:
-        return [each if may_mix else _of_one_type(each) for each in as_written(source).columns]
+        if may_mix:
+            return list(as_written(source).columns)
+        return list(map(_of_one_type, as_shown(source).columns))
     mark = decimal or _evident_mark(source)
     return [_parsed(column, mark, may_mix) for column in source.rows.columns]
 

@@ -34,7 +34,7 @@ def labels_writer(
     if suffix == ".xlsx":
         columns = cells.with_types(source, decimal, may_mix=True)
         return lambda labels, path: write_sheet(
-            _header(source), [*columns, pa.chunked_array([labels])], path
+            _header(source), [*columns, pa.chunked_array([labels])], source.number_formats, path
         )
     if suffix == ".parquet":
         columns = cells.with_types(source, decimal, may_mix=False)
@@ -55,7 +55,7 @@ def _with_cluster(names: list[Any]) -> list[Any]:
 
 
 def _text_writer(delimiter: str, source: Source, numbers: Collection[str]) -> Writer:
-    table = cells.as_written(source)
+    table = cells.as_shown(source)
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         is_safe = _is_number(column) or (name in numbers and pa.types.is_string(column.type))

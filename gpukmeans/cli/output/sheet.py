@@ -32,16 +32,24 @@ class _AllDigits(float):
         return float.__repr__(self)
 
 
-def write_sheet(header: Sequence[Any], columns: Sequence[pa.ChunkedArray], path: Path) -> None:
+def write_sheet(
+    header: Sequence[Any],
+    columns: Sequence[pa.ChunkedArray],
+    number_formats: dict[int, str],
+    path: Path,
+) -> None:
     import xlsxwriter
 
     settings = {"constant_memory": True, "use_zip64": True}
     with path.open("wb") as file, xlsxwriter.Workbook(file, settings) as book:
         sheet = book.add_worksheet("clusters")
-        formats = {
+        formats: dict[Any, Any] = {  # by the type of a time, or the position of a number
             kind: book.add_format({"num_format": each}) for kind, each in TIME_FORMATS.items()
         }
         _write_row(sheet, 0, header, formats)
+        formats |= {
+            at: book.add_format({"num_format": each}) for at, each in number_formats.items()
+        }
         step = BATCH_CELLS // len(columns)
         for start in range(0, len(columns[0]), step):
             batch = [_values(column[start : start + step]) for column in columns]
@@ -60,14 +68,15 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
         return python_values(as_text(column))
 
 
-def _write_row(sheet: Any, row: int, values: Sequence[Any], formats: dict[type, Any]) -> None:
+def _write_row(sheet: Any, row: int, values: Sequence[Any], formats: dict[Any, Any]) -> None:
     for position, value in enumerate(values):
         if isinstance(value, bool):
             sheet.write_boolean(row, position, value)
         elif _is_number(value):
-            sheet.write_number(row, position, value if type(value) is int else _AllDigits(value))
+            number = value if type(value) is int else _AllDigits(value)
+            sheet.write_number(row, position, number, formats.get(position))
         elif _is_time(value):
-            style = next(formats[kind] for kind in formats if isinstance(value, kind))
+            style = next(formats[kind] for kind in TIME_FORMATS if isinstance(value, kind))
             sheet.write_datetime(row, position, value, style)
         elif value == value and (text := cell_text(value)):  # NaN is a missing value
             _write_text(sheet, row, position, text)
