@@ -11,8 +11,10 @@ from gpukmeans.cli.error_messages import require_no_decisions
 from gpukmeans.cli.files.numerals import read_numerals
 from gpukmeans.cli.files.source import Source, find
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.tables.text.parsing import SHARES
 
 Model = KMeans | MiniBatchKMeans | MixedKMeans
+Formats = dict[str, dict[str, str]]
 
 
 def load_model(path: Path, device: str) -> Model:
@@ -52,13 +54,17 @@ def assign(model: Model, source: Source, options: Namespace) -> HostArray:
         model.set_params(decimal=decimal, dayfirst=options.dayfirst)
         return np.asarray(model.predict(table if given else np.asarray(table)))
     typed = infer_types(table, numeric=names, decimal=decimal, keep_all=True)
-    for name, found in typed.formats.items():
-        wanted = formats.get(name, {}).get("unit", found.get("unit"))
-        if found.get("unit", wanted) != wanted:
-            raise ValueError(
-                f"Column {name!r} is in {found['unit']!r}, but was in {wanted!r} in the fit."
-            )
+    _require_same_units(formats, typed.formats)
     return np.asarray(model.predict(numeric_matrix(typed, "The model")))
+
+
+def _require_same_units(fitted: Formats, found: Formats) -> None:
+    """Bare numbers take the fit's unit, except that 0.05 and 5 could both be 5%."""
+    for name, notation in fitted.items():
+        wanted, unit = notation.get("unit"), found.get(name, {}).get("unit")
+        if wanted and unit != wanted and (unit or wanted in SHARES):
+            held = f"is in {unit!r}" if unit else "has no unit"
+            raise ValueError(f"Column {name!r} {held}, but was in {wanted!r} in the fit.")
 
 
 def _matches(used: list[str], given: list[str], source: Source) -> list[str]:

@@ -36,6 +36,8 @@ MIN_ROWS_TO_JUDGE = 8  # in fewer, all values may well differ by chance
 MIN_EXPECTED_REPEATS, MIN_EXPECTED_REPEATS_IF_RISING = 30, 10
 MAX_REPEAT_SHARE = 0.05  # of those expected; some rows may have been entered twice
 MIN_WORDS_OF_TEXT = 4
+# Of the steps from row to row, half rise by chance. In 100 rows, 60% hardly ever do.
+MIN_RISING_SHARE, MIN_ROWS_FOR_TREND, MIN_RECORD_NUMBER = 0.6, 100, 10**5
 
 
 def is_named_as_code(name: Hashable, numbers: HostArray | None = None) -> bool:
@@ -60,6 +62,20 @@ def are_padded_codes(values: list[Any]) -> bool:
         return False
     # A padded measurement comes nearer to zero.
     return min(len(value.lstrip("+0")) for value in values) >= len(str(MIN_CODE))
+
+
+def are_record_numbers(name: Hashable, numbers: HostArray) -> bool:
+    """Without a header, a first column of long numbers that were issued roughly in order.
+
+    A column that is wholly in order may be a measurement by which the table was sorted.
+    """
+    if name not in (0, "0") or len(numbers) < MIN_ROWS_FOR_TREND:
+        return False
+    n_rising, n_falling = (numbers[1:] > numbers[:-1]).sum(), (numbers[1:] < numbers[:-1]).sum()
+    if not n_falling or n_rising < MIN_RISING_SHARE * len(numbers):
+        return False
+    are_long = 2 * (numbers >= MIN_RECORD_NUMBER).sum() > len(numbers)
+    return bool(are_long and 2 * len(np.unique(numbers)) > len(numbers))
 
 
 def why_mostly_unique(found: Coded, rows: HostArray | slice, is_named_as_id: bool) -> str | None:

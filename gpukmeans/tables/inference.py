@@ -202,7 +202,9 @@ def _detect_identifier(
     if found.kind != "numeric" or amounts.is_common_unit(unit) or not are_whole(numbers):
         return found, None
     is_named = identifiers.is_named_as_code(name, numbers)
-    if not is_named and identifiers.are_serial_numbers(numbers):
+    if not is_named and (
+        identifiers.are_serial_numbers(numbers) or identifiers.are_record_numbers(name, numbers)
+    ):
         return found, "identifier"
     if not (is_named or found.is_padded):
         return found, None

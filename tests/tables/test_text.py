@@ -236,6 +236,14 @@ def test_counts_are_measurements(name):
     assert typed([3, 5, 4, 12, 7, 30, 2, 9], name).kinds == {name: "numeric"}
 
 
+def test_record_numbers_are_known_without_a_header():
+    numbers = np.random.default_rng(0).integers(10**5, 10**7, size=(4, 50))
+    batches = np.sort(numbers).ravel()
+    assert typed(batches, 0).left_out == {0: "identifier"}
+    for name, cells in ("income", batches), (0, numbers.ravel()), (0, np.sort(batches)):
+        assert typed(cells, name).kinds == {name: "numeric"}
+
+
 def test_padded_measurements_stay_numbers():
     assert read(["00202", "00043", "00000"]) == ("numeric", [202, 43, 0])
     assert typed(["00202", "00043", "00000"]).kinds == {"x": "numeric"}
