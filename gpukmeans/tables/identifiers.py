@@ -9,6 +9,7 @@ import numpy as np
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables import cells
 from gpukmeans.tables.cells import Coded
+from gpukmeans.tables.unparsable import are_whole
 
 # These match a name as lowercase words, so "UserID" is "user id" and "acid" stays one word.
 NUMBERED = (
@@ -64,17 +65,18 @@ def are_padded_codes(values: list[Any]) -> bool:
     return min(len(value.lstrip("+0")) for value in values) >= len(str(MIN_CODE))
 
 
-def are_record_numbers(name: Hashable, numbers: HostArray) -> bool:
-    """Without a header, a first column of long numbers that were issued roughly in order.
+def are_record_numbers(numbers: HostArray, other_columns: list[HostArray]) -> bool:
+    """Whether these were issued roughly in order, and are far longer than the other numbers.
 
     A column that is wholly in order may be a measurement by which the table was sorted.
     """
-    if name not in (0, "0") or len(numbers) < MIN_ROWS_FOR_TREND:
+    if len(numbers) < MIN_ROWS_FOR_TREND or not other_columns or not are_whole(numbers):
         return False
     n_rising, n_falling = (numbers[1:] > numbers[:-1]).sum(), (numbers[1:] < numbers[:-1]).sum()
     if not n_falling or n_rising < MIN_RISING_SHARE * len(numbers):
         return False
-    are_long = 2 * (numbers >= MIN_RECORD_NUMBER).sum() > len(numbers)
+    largest = max(float(np.fmax.reduce(np.abs(values))) for values in other_columns)
+    are_long = 2 * (numbers >= max(MIN_RECORD_NUMBER, 100 * largest)).sum() > len(numbers)
     return bool(are_long and 2 * len(np.unique(numbers)) > len(numbers))
 
 

@@ -31,6 +31,7 @@ from gpukmeans.tables.text import amounts, parsing
 from gpukmeans.tables.text.parsing import Conventions
 from gpukmeans.tables.unparsable import are_whole
 
+FIRST_POSITION = frozenset({0, "0"})  # the name of the first column, in a table without names
 ADVICE = "List it in $numeric or $categorical."
 
 
@@ -154,6 +155,8 @@ def infer_columns(
             continue
         typed.used.append(column)
         typed.values.append(values)
+    if not keep_all and not as_numeric & FIRST_POSITION:
+        _leave_out_record_numbers(typed, rows)
     typed.used[:] = _with_common_mark(typed.used, decimal)
     return typed
 
@@ -202,9 +205,7 @@ def _detect_identifier(
     if found.kind != "numeric" or amounts.is_common_unit(unit) or not are_whole(numbers):
         return found, None
     is_named = identifiers.is_named_as_code(name, numbers)
-    if not is_named and (
-        identifiers.are_serial_numbers(numbers) or identifiers.are_record_numbers(name, numbers)
-    ):
+    if not is_named and identifiers.are_serial_numbers(numbers):
         return found, "identifier"
     if not (is_named or found.is_padded):
         return found, None
@@ -217,6 +218,16 @@ def _detect_identifier(
         )
         table.ambiguities.append(AmbiguousColumnWarning(template, column=name))
     return coded, reason
+
+
+def _leave_out_record_numbers(typed: TypedTable, rows: HostArray | slice) -> None:
+    if not typed.used or (first := typed.used[0]).name not in FIRST_POSITION:
+        return
+    pairs = zip(typed.used, typed.values, strict=True)
+    numbers = [values[rows] for column, values in pairs if column.kind == "numeric"]
+    if first.kind == "numeric" and identifiers.are_record_numbers(numbers[0], numbers[1:]):
+        typed.left_out[first.name] = "identifier"
+        del typed.used[0], typed.values[0]
 
 
 def _with_common_mark(columns: list[Column], decimal: str | None) -> list[Column]:

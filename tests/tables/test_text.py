@@ -46,6 +46,7 @@ AMOUNTS = {
     "23.4 kmpl|17 kmpl": [23.4, 17],
     "12.5M|900K|950|2B|1.1 billion": [12.5e6, 9e5, 950, 2e9, 1.1e9],
     "€1.5m|€200k|€0": [1.5e6, 2e5, 0],
+    "\uff11\uff12\uff0e\uff15|3": [12.5, 3],
     "1.5m|20m": [1.5, 20],
     "1 200,5|3,25|1,5e3|12,5-": [1200.5, 3.25, 1500, -12.5],
     "1.200|1.200.000": [1200, 1200000],
@@ -238,10 +239,12 @@ def test_counts_are_measurements(name):
 
 def test_record_numbers_are_known_without_a_header():
     numbers = np.random.default_rng(0).integers(10**5, 10**7, size=(4, 50))
-    batches = np.sort(numbers).ravel()
-    assert typed(batches, 0).left_out == {0: "identifier"}
-    for name, cells in ("income", batches), (0, numbers.ravel()), (0, np.sort(batches)):
-        assert typed(cells, name).kinds == {name: "numeric"}
+    batches, small = np.sort(numbers).ravel(), np.arange(200) % 7
+    assert infer_types(np.c_[batches, small]).left_out == {0: "identifier"}
+    assert not infer_types(np.c_[batches, small], numeric=[0]).left_out
+    assert not infer_types(pd.DataFrame({"income": batches, "x": small})).left_out
+    for pair in (batches, numbers.ravel()), (numbers.ravel(), small), (np.sort(batches), small):
+        assert not infer_types(np.column_stack(pair)).left_out
 
 
 def test_padded_measurements_stay_numbers():

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.tables.text.shapes import MAX_LENGTH, Shape, count_digits
+from gpukmeans.tables.text.shapes import MAX_LENGTH, Shape, count_digits, halfwidth
 
 SPACES = " '\u2019\u00a0\u2009\u202f"
 THOUSANDS = {".": f"[,{SPACES}]", ",": f"[.{SPACES}]"}  # by decimal mark
@@ -70,14 +70,14 @@ class Amount:
     may_be_code: bool = False  # "12B" is a seat as well as 12 billion
 
     def numeral(self, text: str) -> str:
-        return text[slice(*self.span)]
+        return halfwidth(text[slice(*self.span)])
 
 
 @lru_cache(1024)
 def match(text: str) -> Amount | None:
     if len(text) > MAX_LENGTH:
         return None
-    text = text.translate(SIGNS)
+    text = halfwidth(text).translate(SIGNS)
     if (parts := PARTS.fullmatch(text)) is None:
         # Accounting formats show zero as a dash beside the currency.
         unit = text.replace("-", "", 1).strip()
@@ -114,7 +114,7 @@ def read(shape: Shape, amount: Amount, mark: str, texts: list[str]) -> HostArray
             [
                 float(f"{amount.numeral(text).translate(no_marks)}e{power + shift}")
                 for text in map(texts.__getitem__, shape.indices.tolist())
-                for shift in [int(text[exponent].translate(SIGNS) or 0)]
+                for shift in [int(halfwidth(text[exponent]).translate(SIGNS) or 0)]
             ]
         )
     else:

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.tables.text.shapes import MAX_LENGTH, Shape
+from gpukmeans.tables.text.shapes import MAX_LENGTH, Shape, halfwidth
 from gpukmeans.tables.times import DAY
 
 LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "tr", "ru")  # besides English
@@ -78,7 +78,7 @@ class Layout:
 
 @lru_cache(1024)
 def match(text: str) -> Layout | None:
-    if len(text) > MAX_LENGTH or not MAY_MATCH.match(text):
+    if len(text) > MAX_LENGTH or not MAY_MATCH.match(text := halfwidth(text)):
         return None
     for pattern in _compiled():
         if found := pattern.fullmatch(text):
@@ -100,7 +100,7 @@ def read(shape: Shape, layout: Layout, order: str | None) -> HostArray:
         spans["day"], spans["month"] = (other, first) if order == "mdy" else (first, other)
 
     def text(key: str) -> str:
-        return shape.example[slice(*spans.get(key, (0, 0)))]
+        return halfwidth(shape.example[slice(*spans.get(key, (0, 0)))])
 
     def field(key: str, default: int = 0) -> HostArray:
         return shape.integers(*spans[key]) if key in spans else np.full(1, default)

@@ -4,6 +4,7 @@ A million prices have a dozen shapes, such as "$9,999.99". So a pattern is match
 example of each shape, and NumPy then reads the same digits of all the other cells.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from gpukmeans.numerics.types import HostArray
 DIGITS = b"0123456789"
 MASK = bytes.maketrans(DIGITS, b"9" * len(DIGITS))
 OTHER_BYTES = bytes(range(256)).translate(None, DIGITS)
+FULLWIDTH = re.compile("[\uff01-\uff5e]")
+HALFWIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 MAX_LENGTH = 80  # longer text is matched against no pattern, which bounds the time for a cell
 
 
@@ -41,9 +44,10 @@ class Shape:
 def group(texts: list[str]) -> Iterator[Shape]:
     if not texts:
         return
-    data = _encoded("\0".join(texts))
-    if data.count(0) >= len(texts):
-        data = _encoded("\0".join(text.replace("\0", "\1") for text in texts))
+    joined = "\0".join(texts)
+    if joined.count("\0") >= len(texts):
+        joined = "\0".join(text.replace("\0", "\1") for text in texts)
+    data = _encoded(joined)
     index: dict[bytes, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(index.__getitem__, data.translate(MASK).split(b"\0")), np.intp)
     digits = np.frombuffer(data.translate(None, OTHER_BYTES) + b"1", np.uint8) - ord("0")
@@ -56,9 +60,14 @@ def group(texts: list[str]) -> Iterator[Shape]:
         yield Shape(texts[indices[0]], indices, digits, starts[indices])
 
 
+def halfwidth(text: str) -> str:
+    """Replace the wide digits and marks of East Asian keyboards, one character for one."""
+    return text if text.isascii() or not FULLWIDTH.search(text) else text.translate(HALFWIDTH)
+
+
 def count_digits(text: str) -> int:
     return len(_encoded(text).translate(None, OTHER_BYTES))
 
 
 def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    return halfwidth(text).encode(errors="surrogatepass")
