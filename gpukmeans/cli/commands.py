@@ -57,7 +57,8 @@ def _fit(options: Namespace, announce: Callable[[str], object], thread: Executor
         classes = None if choice.truth is None else truth.read_classes(source, choice.truth)
         table = parsing.result()
         numbers = [each.name for each in table.X.schema if each.type == "double"] if table else []
-        writer = thread.submit(labels_writer, options.labels, source, options.decimal, numbers)
+        decimal = table.conventions["decimal"] if table else None
+        writer = thread.submit(labels_writer, options.labels, source, decimal, numbers)
         fitted = fitting.fit(source, choice, table, options)
         labels = fitted.model.labels_
         announce("Writing")
@@ -93,10 +94,11 @@ def _predict(
     model = prediction.load_model(options.model, options.device)
     source = join_parts(inputs, reading.result(), options, prediction.given_names(model))
     paths.check_sheet_size(options.labels, source)
-    writer = thread.submit(labels_writer, options.labels, source, options.decimal)
     announce("Assigning")
     with in_file_terms(source) as notes:
-        labels = prediction.assign(model, source, options)
+        X, decimal = prediction.prepare(model, source, options)
+        writer = thread.submit(labels_writer, options.labels, source, decimal)
+        labels = np.asarray(model.predict(X))
     announce("Writing")
     paths.write_all((options.labels, partial(writer.result(), labels)))
     sizes = np.bincount(labels, minlength=len(model.cluster_centers_))

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from gpukmeans.cli.columns import numeric_matrix
 from gpukmeans.cli.error_messages import require_no_decisions
 from gpukmeans.cli.files.numerals import read_numerals
 from gpukmeans.cli.files.source import Source, find
-from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.text.parsing import SHARES
 
 Model = KMeans | MiniBatchKMeans | MixedKMeans
@@ -30,14 +30,15 @@ def given_names(model: Model) -> list[str]:
     return list(getattr(model, "feature_names_in_", []))
 
 
-def assign(model: Model, source: Source, options: Namespace) -> HostArray:
+def prepare(model: Model, source: Source, options: Namespace) -> tuple[Any, str | None]:
+    """Return the rows as the model takes them, and the decimal mark that they were read by."""
     given = given_names(model)
     if not given and len(source.names) != model.n_features_in_:
         raise ValueError(
             f"The model takes {model.n_features_in_} columns, but the file has {len(source.names)}."
         )
     if source.is_matrix and not given:
-        return np.asarray(model.predict(source.rows))
+        return source.rows, None
 
     kinds = model.column_kinds_ if isinstance(model, MixedKMeans) else {}
     names = (list(map(str, kinds)) or given) if given else source.names
@@ -52,10 +53,10 @@ def assign(model: Model, source: Source, options: Namespace) -> HostArray:
     require_no_decisions(problems, [], source)
     if isinstance(model, MixedKMeans):
         model.set_params(decimal=decimal, dayfirst=options.dayfirst)
-        return np.asarray(model.predict(table if given else np.asarray(table)))
+        return table if given else np.asarray(table), decimal
     typed = infer_types(table, numeric=names, decimal=decimal, keep_all=True)
     _require_same_units(formats, typed.formats)
-    return np.asarray(model.predict(numeric_matrix(typed, "The model")))
+    return numeric_matrix(typed, "The model"), decimal
 
 
 def _require_same_units(fitted: Formats, found: Formats) -> None:

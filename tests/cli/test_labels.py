@@ -122,3 +122,20 @@ def test_text_too_long_for_a_sheet_is_not_cut(shell):
     Path("t.csv").write_text(f"x,text\n1.5,a\n9.5,{'b' * 40_000}\n")
     assert "too long for a sheet" in shell.error("fit t.csv -k 2 --labels out.xlsx")
     assert not Path("out.xlsx").exists()
+
+
+@pytest.mark.parametrize("flags", ["", "--columns n"])
+def test_an_amount_settles_the_decimal_mark_of_the_labelled_file(shell, flags):
+    Path("t.csv").write_text('mass,price,n\n"1,5 kg",1.200,1\n"2,5 kg",25.500,9\n')
+    rows = labelled(shell, "t.csv", "parquet", flags)[1:]
+    assert rows == [["1,5 kg", 1200, 1], ["2,5 kg", 25500, 9]]
+
+
+@pytest.mark.parametrize("flags", ["", "--metric cosine"])
+@pytest.mark.parametrize(("mark", "wanted"), [(",", [25500, 1200]), (".", [25.5, 1.2])])
+def test_later_files_are_labelled_by_the_model_s_decimal_mark(shell, flags, mark, wanted):
+    Path("t.csv").write_text("x;n\n1,5;3\n2,5;1\n9,5;7\n".replace(",", mark))
+    shell.text(f"fit t.csv -k 2 --model model {flags}")
+    Path("later.tsv").write_text("x\tn\n25.500\t1\n1.200\t2\n")
+    shell.text("predict model later.tsv --labels out.parquet")
+    assert pq.read_table("out.parquet")["x"].to_pylist() == wanted

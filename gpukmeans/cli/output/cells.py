@@ -8,9 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpukmeans.cli.files.numerals import SPELLINGS, THOUSANDS, is_missing
+from gpukmeans.cli.files.numerals import SPELLINGS, THOUSANDS, is_missing, numeric_samples
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.files.workbook import CODE_FORMAT
+from gpukmeans.tables.identifiers import is_named_as_code
+from gpukmeans.tables.text import parsing
 
 # Such as 007, +4930123 and the numbers of cards, which would change if stored as numbers.
 CODE = r"^(-?0\d|\+\d{7,}$|-?\d{16,}$)"
@@ -91,8 +93,14 @@ def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _evident_mark(source: Source) -> str | None:
-    """Return the only decimal mark that some whole column can be read by."""
-    marks = set[str]()
+    """Return the only decimal mark that an amount shows, or that a column can be read by."""
+    samples = numeric_samples(source.rows)
+    examples = {
+        name: parsing.examples(cells)
+        for name, cells in samples.items()
+        if not is_named_as_code(name)
+    }
+    marks = set(parsing.MarkEvidence.of(examples).proofs)
     for column in source.rows.columns:
         if pa.types.is_string(column.type):
             cells = pc.utf8_trim_whitespace(pc.unique(column))
