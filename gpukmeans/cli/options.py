@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 MAX_KS = 100
+MAX_WEIGHT = 1e6  # of a column, as in `MixedKMeans`
 EXAMPLE = "example: gpukmeans fit customers.csv -k 2..8 --labels clustered.csv"
 
 
@@ -36,17 +37,26 @@ def check_options(options: argparse.Namespace) -> None:
     if not 1 <= options.p < math.inf:
         raise ValueError(f"-p must be a finite number from 1 up; got {options.p}.")
     is_matrix = options.files[0].suffix.lower() == ".npy"
-    if options.categorical and (is_matrix or options.metric == "cosine"):
+    if is_matrix or options.metric == "cosine":
         what = "A .npy matrix is" if is_matrix else "--metric cosine takes"
-        raise ValueError(f"{what} only numbers, so --categorical cannot apply.")
-    picks_columns = options.columns or options.ignore or options.truth is not None
+        if options.categorical:
+            raise ValueError(f"{what} only numbers, so --categorical cannot apply.")
+        if options.weight:
+            raise ValueError(f"{what} numbers as they are, so --weight cannot apply.")
+    picks_columns = options.columns or options.ignore or options.profile
+    picks_columns = picks_columns or (options.truth, options.sample_weight) != (None, None)
     if options.max_memory and (picks_columns or not is_matrix):
         raise ValueError(
             "--max-memory streams whole .npy matrices. Tables are held in memory, and so are the "
-            "columns that --columns, --ignore or --truth pick."
+            "columns that remain when an option leaves some out."
         )
     if options.max_memory and len(options.k) > 1:
         raise ValueError("A range of k needs all rows in memory. Give --max-memory a single k.")
+
+
+def check_distances(options: argparse.Namespace) -> None:
+    if options.distances and (not options.labels or options.labels.suffix.lower() == ".npy"):
+        raise ValueError("--distances adds a column to --labels, which must be a table, not .npy.")
 
 
 def _add_fit(parser: Parser) -> None:
@@ -57,6 +67,7 @@ def _add_fit(parser: Parser) -> None:
     add("--metric", choices=metrics, default="euclidean", help="(default: euclidean)")
     add("-p", type=float, default=2.0, help="the power for --metric minkowski (default: 2)")
     add("--no-standardize", action="store_true", help="take a table's numbers as they are")
+    add("--no-compress-skew", action="store_true", help="keep skewed numbers on a linear scale")
     add("--max-memory", metavar="SIZE", help="stream a .npy file in this much, such as 8GB")
 
     about = "Give names, or positions from 0, separated by commas. 2..5 means four positions."
@@ -66,13 +77,18 @@ def _add_fit(parser: Parser) -> None:
         "--ignore": "leave these out",
         "--categorical": "read these as categories, or 'all'",
         "--numeric": "read these as numbers, even if they look like identifiers",
+        "--profile": "describe the clusters by these too, without clustering on them",
     }.items():
         add(option, action="append", default=[], metavar="LIST", help=meaning)
     add("--truth", metavar="COLUMN", help="leave it out, and compare its classes with the clusters")
+    weight = "count a column W times, as in income=2"
+    add("--weight", action="extend", default=[], type=_weights, metavar="COLUMN=W", help=weight)
+    add("--sample-weight", metavar="COLUMN", help="count each row as often as this column says")
 
     add = parser.add_argument_group("saving").add_argument
     add("--model", type=Path, metavar="OUT", help="save the model, for `gpukmeans predict`")
-    add("--report", type=Path, metavar="OUT.html", help="write a page of plots and profiles")
+    add("--centers", type=Path, metavar="OUT", help="write the centers, in a format of --labels")
+    add("--report", type=Path, metavar="OUT.html", help="write a page about the clusters")
     _add_shared(parser)
 
 
@@ -82,6 +98,9 @@ def _add_shared(parser: Parser) -> None:
     add("files", nargs="+", type=Path, metavar="FILE", help=files)
     labels = "write each row with its cluster: .csv, .tsv, .xlsx, .parquet or .npy"
     add("--labels", type=Path, metavar="OUT", help=labels)
+    add(
+        "--distances", action="store_true", help="add each row's distance to its center to --labels"
+    )
     add("--json", action="store_true", help="print the results as JSON")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
 
@@ -109,6 +128,20 @@ def _ks(text: str) -> range:
     if len(ks) > MAX_KS:
         raise argparse.ArgumentTypeError(f"{text} is {len(ks):,} fits; the limit is {MAX_KS}")
     return ks
+
+
+def _weights(text: str) -> list[tuple[str, float]]:
+    """Read `a=2`, `a,b=2` or `a=2,b=3`."""
+    entry = r"(.+?)=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?:,|$)"
+    pairs = [(names, float(weight)) for names, weight in re.findall(entry, text)]
+    if not pairs or re.sub(entry, "", text):
+        raise argparse.ArgumentTypeError(f"give COLUMN=W, such as income=2; got {text!r}")
+    if not all(1 / MAX_WEIGHT <= weight <= MAX_WEIGHT for _, weight in pairs):
+        raise argparse.ArgumentTypeError(
+            f"a weight must be from {1 / MAX_WEIGHT:g} to {MAX_WEIGHT:g}, and --ignore leaves a "
+            f"column out; got {text!r}"
+        )
+    return pairs
 
 
 def _count(text: str) -> int:

@@ -22,6 +22,8 @@ def load_model(path: Path, device: str) -> Model:
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds a {type(model).__name__}, which has no clusters.")
     model.set_params(device=device)
+    if isinstance(model, KMeans):  # one incomplete row should not cost all others their clusters
+        model.set_params(nan_policy="omit")
     return model
 
 
@@ -56,7 +58,7 @@ def prepare(model: Model, source: Source, options: Namespace) -> tuple[Any, str 
         return table if given else np.asarray(table), decimal
     typed = infer_types(table, numeric=names, decimal=decimal, keep_all=True)
     _require_same_units(formats, typed.formats)
-    return numeric_matrix(typed, "The model"), decimal
+    return numeric_matrix(typed, "The model", allow_nan=isinstance(model, KMeans)), decimal
 
 
 def _require_same_units(fitted: Formats, found: Formats) -> None:

@@ -60,19 +60,7 @@ class KSelection:
 
     @property
     def notes(self) -> list[str]:
-        notes, sizes = [], self.best_model.cluster_sizes_
-        if self.has_structure is False:
-            notes.append(
-                "The rows cluster no better than random ones of the same spread, so any k only "
-                "cuts them into arbitrary parts."
-            )
-        is_tiny = sizes < min(MAX_OUTLIER_SHARE, 1 / (10 * len(sizes))) * self.n_rows
-        if np.count_nonzero(~is_tiny) == 1:
-            notes.append(
-                f"k={self.best_k} only splits off {sizes[is_tiny].sum():,} outlying row(s) from "
-                f"the other {sizes.max():,}. Look at those rows, or try a larger k."
-            )
-        return notes
+        return doubts(self.best_model.cluster_sizes_, self.has_structure)
 
     def __repr__(self) -> str:
         lines = [f"{'k':>5}" + "".join(f"{name:>19}" for name in COLUMNS[1:])]
@@ -82,6 +70,23 @@ class KSelection:
         if self.sampled:
             lines.append(f"Silhouettes are of {self.silhouette_rows:,} of {self.n_rows:,} rows.")
         return "\n".join(lines + self.notes)
+
+
+def doubts(sizes: HostArray, has_structure: bool | None) -> list[str]:
+    """Return the reasons to doubt clusters of these sizes."""
+    notes = []
+    if has_structure is False:
+        notes.append(
+            "The rows cluster no better than random ones of the same spread, so any k only "
+            "cuts them into arbitrary parts."
+        )
+    is_tiny = sizes < min(MAX_OUTLIER_SHARE, 1 / (10 * len(sizes))) * sizes.sum()
+    if np.count_nonzero(~is_tiny) == 1 and sizes[is_tiny].any():
+        notes.append(
+            f"k={len(sizes)} only splits off {sizes[is_tiny].sum():,} outlying row(s) from "
+            f"the other {sizes.max():,}. Look at those rows, or try a larger k."
+        )
+    return notes
 
 
 def checked_ks(ks: Iterable[int]) -> list[int]:

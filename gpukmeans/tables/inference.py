@@ -61,11 +61,13 @@ class TypedTable(Table):
     def categories(self) -> dict[Any, tuple[Category, ...]]:
         return {each.name: each.categories for each in self.used if isinstance(each, NominalColumn)}
 
-    def describe(self, labels: HostArray, n_clusters: int) -> dict[str, list[Any]]:
+    def describe(
+        self, labels: HostArray, n_clusters: int, weights: HostArray | None = None
+    ) -> dict[str, list[Any]]:
         """Return the columns of `MixedKMeans.describe` for any labels, with means as centers."""
         sizes = np.bincount(labels, minlength=n_clusters)
         rules = [weighted_mean] * len(self.used)
-        profiles = Profiles.of(self.used, self.values, labels, sizes, None, rules)
+        profiles = Profiles.of(self.used, self.values, labels, sizes, weights, rules)
         return profiles.as_columns(self.used, sizes)
 
 

@@ -1,4 +1,4 @@
-"""The file for `--labels`: the input's rows as they were, and a last column `cluster`."""
+"""The files for `--labels` and `--centers`: a table's rows as they were, and added columns."""
 
 import csv
 import io
@@ -21,7 +21,10 @@ EXTENSIONS = (".csv", ".txt", ".tsv", ".xlsx", ".parquet", ".npy")  # none means
 FORMULA_STARTS = [start.encode() for start in "-+=@ \t\r\n"]
 HARMLESS = r"^\s*([^-+=@\s]|[-+]*[\d.,:\s\p{Sc}]*([eE][-+]?\d+)?%?$)"
 
-Writer = Callable[[HostArray, Path], None]  # takes the labels
+DISTANCE = "distance_to_center"
+
+Added = dict[str, HostArray]  # the last columns, by name
+Writer = Callable[[Added, Path], None]
 
 
 def labels_writer(
@@ -30,28 +33,49 @@ def labels_writer(
     """Do the work that needs no labels now, beside the fit. `numbers` names numeric columns."""
     suffix = path.suffix.lower() if path else ".npy"
     if suffix == ".npy":
-        return _write_array
+        return lambda added, path: _write_array(added["cluster"], path)
     if suffix == ".xlsx":
         columns = cells.with_types(source, decimal, may_mix=True)
-        return lambda labels, path: write_sheet(
-            _header(source), [*columns, pa.chunked_array([labels])], source.number_formats, path
+        return lambda added, path: write_sheet(
+            _header(source, added), _joined(columns, added), source.number_formats, path
         )
     if suffix == ".parquet":
         columns = cells.with_types(source, decimal, may_mix=False)
-        names = _with_cluster(cells.as_written(source).column_names)
-        return lambda labels, path: _write_parquet(pa.table([*columns, labels], names), path)
+        names = cells.as_written(source).column_names
+        return lambda added, path: _write_parquet(
+            pa.table(_joined(columns, added), _with_added(names, added)), path
+        )
     return _text_writer("\t" if suffix == ".tsv" else ",", source, numbers)
 
 
-def _header(source: Source) -> list[Any]:
-    return _with_cluster(source.header_cells or cells.as_written(source).column_names)
+def write_centers(table: pa.Table, suffix: str, path: Path) -> None:
+    """`table` starts with the clusters' numbers and sizes, which a matrix leaves out."""
+    if suffix.lower() != ".npy":
+        source = Source(table, "centers", has_header=True, originals=table)
+        labels_writer(path.with_name(f"centers{suffix}"), source, ".")({}, path)
+        return
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not _is_number(column):
+            raise ValueError(f"A .npy file cannot hold the centers of column {name!r}. Use .csv.")
+    _write_array(np.column_stack(table.columns[2:]), path)
 
 
-def _with_cluster(names: list[Any]) -> list[Any]:
-    spare = "cluster"
-    while spare in names:
-        spare = f"previous_{spare}"
-    return [*(spare if name == "cluster" else name for name in names), "cluster"]
+def _joined(columns: list[pa.ChunkedArray], added: Added) -> list[pa.ChunkedArray]:
+    """NaN becomes an empty cell."""
+    return columns + [pa.chunked_array([pa.array(v, from_pandas=True)]) for v in added.values()]
+
+
+def _header(source: Source, added: Added) -> list[Any]:
+    return _with_added(source.header_cells or cells.as_written(source).column_names, added)
+
+
+def _with_added(names: list[Any], added: Added) -> list[Any]:
+    for new in added:
+        spare = new
+        while spare in names:
+            spare = f"previous_{spare}"
+        names = [*(spare if name == new else name for name in names), new]
+    return names
 
 
 def _text_writer(delimiter: str, source: Source, numbers: Collection[str]) -> Writer:
@@ -60,9 +84,13 @@ def _text_writer(delimiter: str, source: Source, numbers: Collection[str]) -> Wr
     for name, column in zip(table.column_names, table.columns, strict=True):
         is_safe = _is_number(column) or (name in numbers and pa.types.is_string(column.type))
         columns.append(column if is_safe else _escape_formulas(cells.as_text(column)))
-    header = [cells.cell_text(name) or "" for name in _header(source)]
-    names = _escape_formulas(pa.chunked_array([header])).to_pylist()
-    return lambda labels, path: _write_text(pa.table([*columns, labels], names), delimiter, path)
+
+    def write(added: Added, path: Path) -> None:
+        header = [cells.cell_text(name) or "" for name in _header(source, added)]
+        names = _escape_formulas(pa.chunked_array([header])).to_pylist()
+        _write_text(pa.table(_joined(columns, added), names), delimiter, path)
+
+    return write
 
 
 def _write_text(table: pa.Table, delimiter: str, path: Path) -> None:
@@ -90,9 +118,9 @@ def _write_parquet(table: pa.Table, path: Path) -> None:
         write_table(table, file)
 
 
-def _write_array(labels: HostArray, path: Path) -> None:
+def _write_array(array: HostArray, path: Path) -> None:
     with path.open("wb") as file:
-        np.save(file, labels)
+        np.save(file, array)
 
 
 def _is_number(column: pa.ChunkedArray) -> bool:

@@ -28,13 +28,14 @@ def check_paths(outputs: dict[str, Path | None], inputs: Sequence[Path]) -> None
             raise ValueError(f"{option} {path} is in a folder that does not exist.")
         if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise ValueError(f"{option} {path} cannot be written: permission denied.")
-    if (labels := outputs["--labels"]) and labels.suffix.lower() not in ("", *EXTENSIONS):
-        raise ValueError(f"--labels {labels} must end in one of {', '.join(EXTENSIONS)}.")
+        is_table = option in ("--labels", "--centers")
+        if is_table and path.suffix.lower() not in ("", *EXTENSIONS):
+            raise ValueError(f"{option} {path} must end in one of {', '.join(EXTENSIONS)}.")
 
 
 def check_sheet_size(labels: Path | None, source: Source) -> None:
     n_rows, n_columns = len(source.rows), as_written(source).num_columns
-    is_full = n_rows >= SHEET_SHAPE[0] or n_columns >= SHEET_SHAPE[1]
+    is_full = n_rows >= SHEET_SHAPE[0] or n_columns + 2 > SHEET_SHAPE[1]
     if labels and labels.suffix.lower() == ".xlsx" and is_full:
         raise ValueError(f"The table is too large for a sheet of {labels}. Use .csv or .parquet.")
 

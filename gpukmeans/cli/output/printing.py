@@ -1,8 +1,8 @@
 """Printing the results, as tables or as JSON."""
 
 import json
-import math
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -11,9 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpukmeans.cli.messages import counted, printable, to_stderr
+from gpukmeans.tables.text.formatting import aligned
 
-MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, MAX_CELL_LENGTH = 60, 40, 20, 32
-SIGNIFICANT_DIGITS = 4
+MAX_ROWS, MAX_CLUSTERS, MAX_NAMES, MAX_CELL_LENGTH = 60, 40, 20, 42
 PADDING = 2  # between a table's columns
 NOTATIONS = {
     ",": "with decimal commas",
@@ -23,7 +23,7 @@ NOTATIONS = {
 }
 
 
-def show(results: dict[str, Any], as_json: bool) -> None:
+def show(results: dict[str, Any], profile: list[list[str]], as_json: bool) -> None:
     for note in results["notes"]:
         to_stderr(f"note: {note}")
     if as_json:
@@ -32,7 +32,7 @@ def show(results: dict[str, Any], as_json: bool) -> None:
     _print_reading(results)
     if "choice_of_k" in results:
         _print_choice(results)
-    _print_clusters(results)
+    _print_clusters(results, profile)
     if "truth" in results:
         _print_truth(results["truth"], results["rows"])
 
@@ -52,55 +52,80 @@ def _print_reading(results: dict[str, Any]) -> None:
         print(f"  left out, {title}: {_listed(names)}")
     if n_missing := results.get("gaps"):
         counts = [f"{count:,} in column {name}" for name, count in n_missing.items()]
-        print(f"  missing values, taken as the mean: {_listed(counts)}")
+        print(f"  missing values: {_listed(counts)}")
+    if names := results.get("compressed"):
+        print(f"  skewed, so compressed (--no-compress-skew turns it off): {_listed(names)}")
+    if weights := results.get("weights"):
+        print(f"  weights: {_listed([f'{name}={weight:g}' for name, weight in weights.items()])}")
 
 
 def _print_choice(results: dict[str, Any]) -> None:
     table = results["choice_of_k"]
     print()
-    columns = [[name.replace("_", "-"), *_formatted(values)] for name, values in table.items()]
+    columns = [[name.replace("_", "-"), *aligned(values)] for name, values in table.items()]
     _print_table(list(zip(*columns, strict=True)))
-    n_sampled = results["silhouette_rows"]
-    sample = f", on a sample of {n_sampled:,} rows" * (n_sampled < results["rows"])
-    print(f"k = {results['k']} has the highest silhouette{sample}.")
+    n_sampled, k = results["silhouette_rows"], results["k"]
+    sample = f", on a sample of {n_sampled:,} rows" * (n_sampled < sum(results["sizes"]))
+    if results["has_structure"]:
+        print(f"k = {k} has the highest silhouette{sample}.")
+    else:
+        print(f"No cluster structure was found, so k = {k} is no better founded than another.")
 
 
-def _print_clusters(results: dict[str, Any]) -> None:
-    print(f"\n{counted(results['k'], 'cluster')}", end="")
+def _print_clusters(results: dict[str, Any], profile: list[list[str]]) -> None:
+    facts = [counted(results["k"], "cluster")]
     if "inertia" in results:
+        if "choice_of_k" not in results:  # whose table has the scores
+            facts.append(f"inertia {results['inertia']:.8g}")
+            facts += [f"silhouette {results['silhouette']:.2f}"] if "silhouette" in results else []
         ending = "" if results["converged"] else " without converging"
-        iterations = f"{counted(results['iterations'], 'iteration')} on {results['device']}"
-        print(f", inertia {results['inertia']:.8g}, {iterations}", end=ending)
-    print("\n")
+        facts.append(
+            f"{counted(results['iterations'], 'iteration')} on {results['device']}{ending}"
+        )
+    print(f"\n{', '.join(facts)}\n")
     sizes = results["sizes"]
+    if descriptions := results.get("descriptions"):
+        _print_descriptions(descriptions[:MAX_CLUSTERS])
     rows = [
         ["cluster", *map(str, range(len(sizes)))],
-        ["rows", *_formatted(sizes)],
+        ["rows", *aligned(sizes)],
         ["share", *(f"{size / results['rows']:.1%}" for size in sizes)],
     ]
-    for name, values in list(results.get("profile", {}).items())[: MAX_ROWS + 1]:
-        shares = results["shares"].get(name)
-        title = name if results["header"] else f"column {name}"
-        rows.append([title, *(map(_category, values, shares) if shares else _formatted(values))])
-    _print_table(rows, MAX_ROWS)
+    if profile:  # all rows come first, so that they show however many clusters there are
+        rows = [[row[0], "" if index else "all rows", *row[1:]] for index, row in enumerate(rows)]
+        rows += [[row[0], row[-1], *row[1:-1]] for row in profile[: MAX_ROWS + 1]]
+    _print_table(rows, MAX_ROWS, MAX_CLUSTERS + bool(profile))
+    if results["unassigned"]:
+        print(f"In no cluster: {counted(results['unassigned'], 'row')}")
+
+
+def _print_descriptions(descriptions: list[str]) -> None:
+    digits, width = len(str(len(descriptions) - 1)), Console().width
+    for label, text in enumerate(descriptions):
+        start = f"{label:{digits}}  "
+        lines = textwrap.wrap(printable(text), max(width - len(start), 1), break_on_hyphens=False)
+        print(start + ("\n" + " " * len(start)).join(lines))
+    print()
 
 
 def _print_truth(truth: dict[str, Any], n_rows: int) -> None:
     print(printable(f"Classes of column {truth['column']} against clusters").join("\n\n"))
     rows = [["", *(f"cluster {label}" for label in truth["clusters"])]]
     for name, counts in zip(truth["classes"], truth["counts"], strict=True):
-        rows.append([f"class {name}", *_formatted(counts)])
+        rows.append([f"class {name}", *aligned(counts)])
     _print_table(rows, MAX_ROWS)
     index = truth["adjusted_rand_index"]
     print(f"\n{truth['wrong']:,} of {truth['rows']:,} wrong; adjusted Rand index {index:.4f}")
     if truth["rows"] < n_rows:
-        print(f"Not counted: {counted(n_rows - truth['rows'], 'row')} without a class")
+        print(f"Not counted: {counted(n_rows - truth['rows'], 'row')} without a class or a cluster")
 
 
-def _print_table(rows: Sequence[Sequence[str]], max_rows: int | None = None) -> None:
+def _print_table(
+    rows: Sequence[Sequence[str]], max_rows: int | None = None, max_columns: int = MAX_CLUSTERS
+) -> None:
     """Continue below with the columns that do not fit, so that no number is ever cut."""
     shown = [
-        [printable(c, MAX_CELL_LENGTH) for c in row[: MAX_CLUSTERS + 1]] for row in rows[:max_rows]
+        [printable(c, MAX_CELL_LENGTH) for c in row[: max_columns + 1]] for row in rows[:max_rows]
     ]
     widths = [max(map(cell_len, column)) + PADDING for column in zip(*shown, strict=True)]
     blocks, max_width = [[0]], Console().width
@@ -118,23 +143,6 @@ def _print_table(rows: Sequence[Sequence[str]], max_rows: int | None = None) -> 
         console.print(table, *[""] * (block is not blocks[-1]))
     if len(shown) < len(rows) or len(shown[0]) < len(rows[0]):
         print("... and more, which --json prints in full")
-
-
-def _formatted(values: Iterable[Any]) -> list[str]:
-    """Give floats the same decimals, and enough of them to show how they differ."""
-    values = list(values)
-    floats = [value for value in values if isinstance(value, float)]
-    largest = max(map(abs, floats), default=0) or 1
-    spread = (max(floats) - min(floats)) * 100 if floats else 0
-    decimals = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(min(largest, spread or largest)))
-    form = f",.{min(max(decimals, 0), 9)}f" if 1e-5 < largest < 1e15 else ".4g"
-    forms = {float: form, int: ","}
-    return ["-" if v is None else format(v, forms.get(type(v), "")) for v in values]
-
-
-def _category(value: Any, share: float | None) -> str:
-    name = "missing" if value is None else printable(value, MAX_CELL_LENGTH - len(" (100%)"))
-    return "-" if share is None else f"{name} ({share:.0%})"
 
 
 def _notations(formats: dict[str, dict[str, str]]) -> dict[str, str]:

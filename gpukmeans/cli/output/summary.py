@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans import MixedKMeans
+from gpukmeans import ClusterProfile, MixedKMeans
 from gpukmeans.cli.columns import ColumnChoice, ParsedTable
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.fitting import Fitted
+from gpukmeans.cli.messages import counted
 from gpukmeans.numerics.types import HostArray
 
 
@@ -25,33 +26,63 @@ def of_file(paths: list[Path], source: Source, sizes: HostArray) -> dict[str, An
         "skipped": source.skipped,
         "k": len(sizes),
         "sizes": sizes.tolist(),
+        "unassigned": len(source.rows) - int(sizes.sum()),
     }
 
 
 def of_fit(fitted: Fitted, choice: ColumnChoice, table: ParsedTable | None) -> dict[str, Any]:
-    model = fitted.model
+    model, selection = fitted.model, fitted.selection
+    description = model.describe().to_pydict() if isinstance(model, MixedKMeans) else {}
     results = {
         "columns": fitted.kinds,
         "formats": getattr(model, "column_formats_", {}),
         "left_out": choice.left_out | fitted.left_out,
         "gaps": _count_missing(table) if table else {},
         "standardized": isinstance(model, MixedKMeans) and model.standardize,
+        "compressed": getattr(model, "columns_compressed_", []),
+        "weights": choice.weights,
         "inertia": model.inertia_,
         "iterations": model.n_iter_,
         "converged": bool(model.converged_),
         "device": model.device_,
         "profile": {name: list(map(_plain, values)) for name, values in fitted.centers.items()},
         "shares": {  # in a description, each nominal column is followed by its shares
-            name: list(map(_plain, fitted.description[following]))
-            for name, following in pairwise(fitted.description)
+            name: list(map(_plain, description[following]))
+            for name, following in pairwise(description)
             if fitted.kinds.get(name) == "nominal"
         },
     }
-    if fitted.selection is not None:
-        scores = fitted.selection.table
-        results["choice_of_k"] = {name: list(map(_plain, scores[name].tolist())) for name in scores}
-        results["silhouette_rows"] = fitted.selection.silhouette_rows
+    if selection is None:
+        return results
+    scores = {name: list(map(_plain, each.tolist())) for name, each in selection.table.items()}
+    best = scores["k"].index(selection.best_k)
+    results["silhouette"] = scores["silhouette"][best]
+    results["silhouette_rows"] = selection.silhouette_rows
+    results["has_structure"] = selection.has_structure
+    if len(scores["k"]) > 1:  # the fit's own inertia would be a second figure for the same k
+        results |= {"choice_of_k": scores, "inertia": scores["inertia"][best]}
     return results
+
+
+def of_profile(profile: ClusterProfile) -> dict[str, Any]:
+    comparison = {}
+    for line in profile.lines:
+        *values, overall = map(_plain, line.values)
+        entry = {"statistic": line.statistic, "clusters": values, "all_rows": overall}
+        if line.categories is not None:
+            *categories, category = map(_plain, line.categories)
+            entry |= {"categories": categories, "all_rows_category": category}
+        comparison[line.column] = entry | {"strength": line.strength}
+    return {"descriptions": profile.descriptions, "comparison": comparison}
+
+
+def notes_on_unassigned(source: Source, labels: HostArray) -> list[str]:
+    if not len(rows := np.flatnonzero(labels < 0)):
+        return []
+    first = rows[0] if source.row_numbers is None else source.row_numbers[rows[0]]
+    return [
+        f"{counted(len(rows), 'row')} got cluster -1 for lack of values; the first is row {first}."
+    ]
 
 
 def notes_on_spellings(table: ParsedTable | None) -> Iterator[str]:
@@ -66,7 +97,7 @@ def notes_on_spellings(table: ParsedTable | None) -> Iterator[str]:
 
 
 def _count_missing(table: ParsedTable) -> dict[str, int]:
-    """Count the imputed values. A nominal column has none, as "missing" is a category there."""
+    """A nominal column has none, as "missing" is a category there."""
     counts = (int(np.count_nonzero(np.isnan(values))) for values in table.typed.values)
     return {name: count for name, count in zip(table.typed.kinds, counts, strict=True) if count}
 

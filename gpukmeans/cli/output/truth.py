@@ -28,8 +28,8 @@ def compare(known: TypedTable, labels: HostArray, n_clusters: int) -> dict[str, 
     """A row is wrong unless the best one-to-one pairing joins its class and its cluster."""
     [(name, categories)], [indices] = known.categories.items(), known.values
     classes = [each for each in categories if each is not None]
-    has_class = indices < len(classes)  # the category for "missing" comes last
-    indices, labels = indices[has_class], labels[has_class]
+    counts_in = (indices < len(classes)) & (labels >= 0)  # the category for "missing" comes last
+    indices, labels = indices[counts_in], labels[counts_in]
     counts = np.zeros((len(classes), n_clusters), np.int64)
     np.add.at(counts, (indices, labels), 1)
     rows, paired = linear_sum_assignment(counts, maximize=True)
