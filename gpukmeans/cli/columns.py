@@ -62,7 +62,8 @@ def choose_columns(source: Source, options: Namespace) -> ColumnChoice:
     used = [name for name in source.names if name not in left_out]
     if not used:
         raise ValueError(
-            "--columns, --ignore, --profile, --sample-weight and --truth leave no column to cluster."
+            "--columns, --ignore, --profile, --sample-weight and --truth leave no column "
+            "to cluster."
         )
     weights = {
         name: weight

@@ -13,7 +13,7 @@ TERMS = {
     "matrix": "The matrix",
     "categorical": "--categorical",
     "numeric": "--numeric",
-    "missing_advice": " Drop those rows, or save the matrix as a table, which may have missing values.",
+    "missing_advice": " Drop those rows, or give a table, which may have missing values.",
     "point": "--decimal .",
     "comma": "--decimal ,",
     "dayfirst": "--dayfirst",

@@ -37,13 +37,16 @@ def fit_best(
     n_starts = max(ROWS_OF_RANGE // (n_rows * len(ks)), 1)
     if model.n_init == "auto" or model.n_init <= n_starts:
         return (selection := compare(ks)).best_model, selection
-    selection = compare(ks, n_starts)
-    best = clone(model).set_params(n_clusters=selection.best_k).fit(X, sample_weight=weights)
-    return best, _with_best(selection, best, compare)
+    selection, refitted = compare(ks, n_starts), set()
+    while (k := selection.best_k) not in refitted:
+        refitted.add(k)
+        refit = clone(model).set_params(n_clusters=k).fit(X, sample_weight=weights)
+        selection = _with_refit(selection, refit, compare)
+    return selection.best_model, selection
 
 
-def _with_best(selection: KSelection, best: Any, compare: Callable[..., KSelection]) -> KSelection:
-    """Put the refit in the place of the first fit, and score it if its clusters are others."""
+def _with_refit(selection: KSelection, best: Any, compare: Callable[..., KSelection]) -> KSelection:
+    """Put the refit in the place of the best k's first fit, and score it if its clusters differ."""
     k, table = selection.best_k, selection.table
     old, new = selection.best_model.labels_, best.labels_
     renamed = np.full(k + 1, -1)
@@ -51,4 +54,5 @@ def _with_best(selection: KSelection, best: Any, compare: Callable[..., KSelecti
     if not np.array_equal(renamed[old], new):
         scores = compare([k]).table
         table = {name: np.where(table["k"] == k, scores[name], table[name]) for name in table}
-    return replace(selection, models=selection.models | {k: best}, table=table)
+    best_k = int(table["k"][np.nanargmax(table["silhouette"])])
+    return replace(selection, best_k=best_k, models=selection.models | {k: best}, table=table)

@@ -1,8 +1,8 @@
 """Plots of a clustering.
 
-They need the extra `plot`, and docs/plots.md says what each draws. `model` is a fitted clustering.
-Each draws on the Matplotlib axes `ax`, or on a new figure, and returns the axes. Of X, only
-`sample_size` rows are read; see docs/plots.md#large-data.
+They need the extra `plot`, and docs/plots.md says what each draws. `model` is a fitted clustering,
+or a `Pipeline` that ends in one. Each draws on the Matplotlib axes `ax`, or on a new figure, and
+returns the axes. Of X, only `sample_size` rows are read; see docs/plots.md#large-data.
 """
 
 from importlib.util import find_spec

@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from gpukmeans.functions.model_selection import KSelection
+from gpukmeans.plot.sample import last_step
 from gpukmeans.plot.style import PALETTE, integer_ticks, mark, styled_axes
 
 MAX_MARKERS = 40
+NOISE_AXIS_TOP = 0.5
 AXIS_LABELS = {
     "inertia": "Inertia",
     "rows_moved": "Rows that changed cluster",
@@ -25,7 +27,7 @@ def convergence(model: Any, *, ax: Axes | None = None, y: str | None = None) -> 
 
     The default is the inertia if the fit computed it along the way, and else the rows moved.
     """
-    check_is_fitted(model)
+    check_is_fitted(model := last_step(model))
     if not hasattr(model, "history_"):
         raise TypeError(f"{type(model).__name__} keeps no history_ to draw.")
     history = model.history_
@@ -46,13 +48,17 @@ def choosing_k(selection: KSelection, *, ax: Axes | None = None, y: str = "silho
     """Draw a column of `selection.table` against k, and mark the k of highest silhouette.
 
     `selection` is from `select_k`, and `y` any column of its table; "inertia" shows the elbow.
+    No k is marked if the rows have no structure.
     """
-    title = "Choosing k"
+    title = "Choosing k" + ": no structure" * (selection.has_structure is False)
     if y == "silhouette" and selection.sampled:
         title += f" ({selection.silhouette_rows:,} of {selection.n_rows:,} rows)"
     ax = _curve(ax, title, selection.table, "k", y)
     ax.margins(y=0.12)
-    mark(ax, selection.best_k, f"k = {selection.best_k}")
+    if selection.has_structure is not False:
+        mark(ax, selection.best_k, f"k = {selection.best_k}")
+    elif y == "silhouette":  # a close-up would make peaks of the noise
+        ax.set_ylim(min(ax.get_ylim()[0], 0), max(ax.get_ylim()[1], NOISE_AXIS_TOP))
     ax.set_xlabel("Number of clusters, k")
     return ax
 

@@ -9,11 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpukmeans.estimators.mixed import MixedKMeans
+from gpukmeans.functions.profile import wording
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.plot.profile import profile_of_sample
 from gpukmeans.plot.sample import Sample, column_names, count_columns, take_sample
 from gpukmeans.plot.style import INK, column_texts, integer_ticks, label, styled_axes, verbatim
 from gpukmeans.tables import statistics
 from gpukmeans.tables.columns import NominalColumn, read_columns
+from gpukmeans.tables.encoding import Scale
 from gpukmeans.tables.frames import as_table
 
 MAX_COLUMNS, MAX_TICKS = 20, 16
@@ -41,14 +44,24 @@ def profiles(
 
     A nominal column shows the most frequent category, colored by how its share in the cluster
     differs from that in all rows. It draws the `max_columns` columns in which clusters differ most.
+    For a `Pipeline` it draws the statistics of `profile_clusters`, in the columns of X.
     """
     if max_columns < 1:
         raise ValueError(f"max_columns must be at least 1; got {max_columns}.")
-    sample = take_sample(model, X, sample_size)
-    lines = list((_table_lines if isinstance(model, MixedKMeans) else _matrix_lines)(model, sample))
+    return draw_profiles(take_sample(model, X, sample_size), max_columns, ax=ax)
+
+
+def draw_profiles(sample: Sample, max_columns: int, *, ax: Axes | None) -> Axes:
+    if sample.given is not None:
+        lines = list(_given_lines(sample))
+        n_columns = len(lines)
+    else:
+        is_table = isinstance(sample.model, MixedKMeans)
+        lines = list((_table_lines if is_table else _matrix_lines)(sample.model, sample))
+        n_columns = count_columns(sample.model)
     sizes = np.bincount(sample.labels, sample.weights, minlength=len(sample.centers))
     lines.sort(key=lambda line: -np.nansum(sizes * line.deviations**2))
-    lines, n_clusters, n_columns = lines[:max_columns], len(sample.centers), count_columns(model)
+    lines, n_clusters = lines[:max_columns], len(sample.centers)
     title = "Profiles" + f" ({len(lines)} of {n_columns:,} columns)" * (len(lines) < n_columns)
 
     ax = styled_axes(ax, title)
@@ -86,8 +99,15 @@ def _write_cells(ax: Axes, lines: list[Line], room: int) -> None:
             ax.text(cluster, row, label(text, room), color=color, **properties)
 
 
+def _given_lines(sample: Sample) -> Iterator[Line]:
+    """A pipeline's centers are in no units that a reader knows, so its input is profiled."""
+    for line in profile_of_sample(sample).lines:
+        values = line.categories if line.statistic == "share" else line.values
+        yield Line(wording.title(line), (values or [])[:-1], line.deviations)
+
+
 def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
-    columns = zip(column_names(model, sample), sample.centers.T, sample.points.T, strict=True)
+    columns = zip(column_names(sample), sample.centers.T, sample.points.T, strict=True)
     for name, centers, values in columns:
         yield Line(name, centers, _deviations(centers, values, sample.weights))
 
@@ -95,13 +115,17 @@ def _matrix_lines(model: Any, sample: Sample) -> Iterator[Line]:
 def _table_lines(model: MixedKMeans, sample: Sample) -> Iterator[Line]:
     table = as_table(sample.rows).matched(model._names, model._has_names, type(model).__name__)
     found, sample_values = model._profiles, read_columns(model._columns, table)
-    columns = zip(model._columns, sample_values, found.centers.T, found.shares.T, strict=True)
-    for column, values, centers, shares in columns:
+    for column, encoder, values, centers, shares in zip(
+        model._columns, model._encoders, sample_values, found.centers.T, found.shares.T, strict=True
+    ):
         if isinstance(column, NominalColumn):
             counts = np.bincount(values, sample.weights, minlength=len(column.categories))
             # Smoothed by half a row, so that a category that the sample missed has some variance.
             overall = (counts[np.nan_to_num(centers).astype(int)] + 0.5) / (counts.sum() + 1)
             deviations = (shares - overall) / np.sqrt(overall * (1 - overall))
+        elif isinstance(encoder, Scale) and encoder.knee:  # in plain units all medians look low
+            at, among = (np.where(np.isnan(v), np.nan, encoder.apply(v)) for v in (centers, values))
+            deviations = _deviations(at, among, sample.weights)
         else:
             deviations = _deviations(centers, values, sample.weights)
         yield Line(column.name, list(map(column.decode, centers.tolist())), deviations)

@@ -29,9 +29,13 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
     """Draw the rows of X and the centers on two principal components.
 
     A matrix of two columns is drawn as it is, and a single coordinate against the cluster.
+    Categories are one-hot, since VDM would draw the clusters that it was learned from.
     """
-    sample = take_sample(model, X, sample_size)
-    points, centers, names = _projected(model, sample)
+    return draw_clusters(take_sample(model, X, sample_size), ax=ax)
+
+
+def draw_clusters(sample: Sample, *, ax: Axes | None) -> Axes:
+    points, centers, names = _projected(sample)
     ax = styled_axes(ax, sample.titled("Clusters"))
     area = float(np.clip(6000 / len(points), 6, 24))
     (x, y), (center_x, center_y) = points.T, centers.T
@@ -40,7 +44,8 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
         colors = colors_of(range(len(centers))).tolist()
         ax.scatter(center_x, center_y, s=230, c="white", edgecolors=colors, lw=2)
         for cluster, (left, up) in enumerate(centers):
-            ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, color=INK)
+            if np.isfinite(left):
+                ax.text(left, up, str(cluster), ha="center", va="center_baseline", size=8.5, c=INK)
     else:
         ax.scatter(center_x, center_y, s=14, c=INK, marker="x", lw=0.8, rasterized=True)
     if np.array_equal(y, sample.labels):
@@ -53,14 +58,24 @@ def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | N
 def silhouettes(
     model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | None = None
 ) -> Axes:
-    """Draw each row's silhouette under the model's distance, sorted within its cluster."""
+    """Draw each row's silhouette, sorted within its cluster.
+
+    The metric is the model's, but categories are one-hot: VDM would flatter its own clusters.
+    """
     sample = take_sample(model, X, sample_size)
+    values = silhouettes_of(sample)
+    return draw_silhouettes(sample, values, np.average(values, weights=sample.weights), ax=ax)
+
+
+def silhouettes_of(sample: Sample) -> HostArray:
     options = sample.metric.parameters
-    values = silhouette_samples(
+    values: HostArray = silhouette_samples(
         sample.points, sample.labels, sample_weight=sample.weights, **options
     )
-    mean = float(np.average(values, weights=sample.weights))
+    return values
 
+
+def draw_silhouettes(sample: Sample, values: HostArray, mean: float, *, ax: Axes | None) -> Axes:
     ax = styled_axes(ax, sample.titled("Silhouettes"))
     present = np.unique(sample.labels)
     top, middles, outlines = 0.0, [], []
@@ -83,18 +98,18 @@ def silhouettes(
     return ax
 
 
-def _projected(model: Any, sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
+def _projected(sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
     """Return the points, the centers and the names of the two axes."""
     points, centers = sample.points, sample.centers
-    is_as_given = not (isinstance(model, MixedKMeans) or sample.metric.is_angular)
+    is_as_given = not (isinstance(sample.model, MixedKMeans) or sample.metric.is_angular)
     width = points.shape[1]
     if width == 2 and is_as_given:
-        return points, centers, list(map(label, column_names(model, sample)))
+        return points, centers, list(map(label, column_names(sample)))
     if width == 1 or not np.ptp(points, axis=0).any():
         return (
             np.column_stack([points[:, 0], sample.labels]),
             np.column_stack([centers[:, 0], np.arange(len(centers))]),
-            [label(column_names(model, sample)[0]) if is_as_given else "Coordinate", "Cluster"],
+            [label(column_names(sample)[0]) if is_as_given else "Coordinate", "Cluster"],
         )
     # scikit-learn's PCA takes no weights.
     middle = np.average(points, axis=0, weights=sample.weights)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from datetime import datetime, time, timedelta
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -14,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.interrupts import deferred_interrupts
+from gpukmeans.tables.text.formatting import in_seconds
 
 INK = "#1f2933"
 MAX_NAMED_CLUSTERS = 30
@@ -86,13 +86,9 @@ def column_texts(cells: Sequence[Any]) -> list[str]:
 def cell_text(value: Any, digits: int = DIGITS) -> str:
     if value is None or value != value:
         return "\N{EN DASH}"
-    if isinstance(value, datetime | time):
-        return str(value.replace(microsecond=0))
-    if isinstance(value, timedelta) and abs(value) > timedelta(minutes=1):
-        return str(value - timedelta(microseconds=value.microseconds))
     if isinstance(value, float | np.floating):
         if not 10 ** (digits - 1) <= abs(float(value)) < 1e15:
             return f"{value:.{digits}g}"
         value = round(float(value))
     is_long = isinstance(value, int | np.integer) and abs(int(value)) >= 10_000
-    return f"{value:,}" if is_long else str(value)
+    return f"{value:,}" if is_long else str(in_seconds(value))

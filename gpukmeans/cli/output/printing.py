@@ -76,7 +76,7 @@ def _print_clusters(results: dict[str, Any], profile: list[list[str]]) -> None:
     facts = [counted(results["k"], "cluster")]
     if "inertia" in results:
         if "choice_of_k" not in results:  # whose table has the scores
-            facts.append(f"inertia {results['inertia']:.8g}")
+            facts += [] if _has_categories(results) else [f"inertia {results['inertia']:.8g}"]
             facts += [f"silhouette {results['silhouette']:.2f}"] if "silhouette" in results else []
         ending = "" if results["converged"] else " without converging"
         facts.append(
@@ -97,6 +97,13 @@ def _print_clusters(results: dict[str, Any], profile: list[list[str]]) -> None:
     _print_table(rows, MAX_ROWS, MAX_CLUSTERS + bool(profile))
     if results["unassigned"]:
         print(f"In no cluster: {counted(results['unassigned'], 'row')}")
+
+
+def _has_categories(results: dict[str, Any]) -> bool:
+    """Then the fit learns a distance from its own clusters, and its inertia compares with none."""
+    lines = [line for name, line in results["comparison"].items() if name in results["columns"]]
+    has_flags = results["standardized"] and any(line["statistic"] == "rate" for line in lines)
+    return has_flags or "nominal" in results["columns"].values()
 
 
 def _print_descriptions(descriptions: list[str]) -> None:
