@@ -44,7 +44,8 @@ HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpukmeans", "savefig.dpi": 200}
 MISSING_FONT = "Glyph .* missing|Matplotlib currently does not support"
-ABOVE, BELOW, PALEST, DEEPEST = "214, 96, 77", "67, 147, 195", 0.15, 1.5  # in standard deviations
+ABOVE, BELOW, OVER_REPRESENTED = "214, 96, 77", "67, 147, 195", "176, 168, 205"  # red, green, blue
+PALEST, DEEPEST = 0.15, 1.5  # in standard deviations
 
 
 class Plot(NamedTuple):
@@ -187,7 +188,7 @@ def _notes(model: Any, is_weighted: bool) -> Iterator[str]:
 def _shown(line: Line, sample: Sample) -> dict[str, Any]:
     """Return a line of the profile's table. A cluster's cell has a text, a remark and a color."""
     *texts, overall = wording.cells(line)
-    remarks = [each and f"{percentage(each)} of all rows" for each in line.baselines or ()]
+    remarks = [each and f"vs {percentage(each)} overall" for each in line.baselines or ()]
     remarks = remarks[:-1] or [None] * len(texts)
     used = getattr(sample.model, "column_kinds_", None) or column_names(sample)
     is_used = wording.column_name(line.column) in map(wording.column_name, used)
@@ -195,15 +196,15 @@ def _shown(line: Line, sample: Sample) -> dict[str, Any]:
         "title": wording.title(line),
         "is_unused": not (is_used or sample.is_transformed),
         "overall": overall,
-        "cells": list(zip(texts, remarks, map(_tint, line.deviations), strict=True)),
+        "cells": list(zip(texts, remarks, _tints(line), strict=True)),
     }
 
 
-def _tint(deviation: float) -> str | None:
-    if not abs(deviation) >= PALEST:
-        return None
-    opacity = 0.6 * min(abs(deviation) / DEEPEST, 1)
-    return f"rgba({ABOVE if deviation > 0 else BELOW}, {opacity:.2f})"
+def _tints(line: Line) -> Iterator[str | None]:
+    for deviation in line.deviations:
+        color = OVER_REPRESENTED if line.baselines else ABOVE if deviation > 0 else BELOW
+        opacity = 0.6 * min(abs(deviation) / DEEPEST, 1)
+        yield f"rgba({color}, {opacity:.2f})" if abs(deviation) >= PALEST else None
 
 
 def _heat_map(sample: Sample) -> Plot:
@@ -238,8 +239,9 @@ def _plots(
             "Higher is better. Without a clear peak, the data suggests no one number of clusters.",
             partial(choosing_k, selection),
         )
-    # The history of a fit under VDM is only that of its last few steps.
-    if hasattr(model := sample.model, "history_") and not (uses_vdm(model) and model.converged_):
+    # Readers of a table's report need this only if the fit was cut short.
+    model = sample.model
+    if hasattr(model, "history_") and not (isinstance(model, MixedKMeans) and model.converged_):
         yield Plot(
             "Convergence",
             "The run that was kept. A late spike is a trial move, undone unless it helps.",

@@ -26,7 +26,7 @@ class ClusterProfile:
     sizes : list of int
         The rows in each cluster, whatever their weights.
     descriptions : list of str
-        For each cluster, the columns that most set it apart from the other rows.
+        For each cluster, the columns that most set it apart from all rows.
     table : list of lists of str
         For each column a title, and a cell for each cluster and for all rows.
     lines : list

@@ -7,7 +7,7 @@ from gpukmeans.functions.profile.lines import Line
 from gpukmeans.tables.text.formatting import NO_VALUE, aligned, percentage
 
 MAX_PHRASES, MAX_NAME_LENGTH = 3, 32
-MIN_DEVIATION = 0.3  # between a cluster and the other rows, in standard deviations
+MIN_DEVIATION = 0.25  # of a cluster from all rows, in standard deviations
 MIN_SHARE_OF_BEST = 0.3  # a much weaker trait would only distract from the strongest
 
 
@@ -42,9 +42,9 @@ def descriptions(lines: Sequence[Line], shares: Sequence[float]) -> list[str]:
 def _description(lines: Sequence[Line], texts: list[list[str]], cluster: int, share: float) -> str:
     if share in (0, 1):
         return "all rows" if share else "no rows"
-    # A large cluster is always close to all rows, so it is measured against the rest.
-    sizes = {index: abs(line.deviations[cluster]) / (1 - share) for index, line in enumerate(lines)}
-    ranked = sorted((i for i in sizes if sizes[i] >= MIN_DEVIATION), key=lambda i: -sizes[i])
+    sizes = [abs(line.deviations[cluster]) for line in lines]
+    ranked = [index for index, size in enumerate(sizes) if size >= MIN_DEVIATION]
+    ranked.sort(key=lambda index: -round(sizes[index], 9))
     phrases: dict[Any, str] = {}
     for index in ranked:
         if len(phrases) == MAX_PHRASES or sizes[index] < MIN_SHARE_OF_BEST * sizes[ranked[0]]:
