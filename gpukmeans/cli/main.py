@@ -13,7 +13,7 @@ from gpukmeans.cli.options import build_parser
 from gpukmeans.runtime.errors import DeviceError
 
 INTERRUPTED = 130
-OBJECTS_BETWEEN_COLLECTIONS = 500_000  # by default, imports spend much of their time collecting
+OBJECTS_BETWEEN_COLLECTIONS = 2_000_000  # by default, imports spend much of their time collecting
 CLI_MODULES = {
     "arff",
     "chardet",

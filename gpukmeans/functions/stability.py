@@ -1,5 +1,7 @@
 """How well each cluster survives a resampling of the rows."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -9,11 +11,26 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, check_scalar
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
+from gpukmeans.estimators.mixed import MixedKMeans
 from gpukmeans.inputs import sparse, tensors
 from gpukmeans.inputs.validation import as_weights
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.tables.cells import Coded, Numbers
+from gpukmeans.tables.frames import Table, as_table
 
 ROWS_PER_CLUSTER = 20  # the least that a sample gets
+
+
+@dataclass(frozen=True)
+class _ReadOnce(Table):
+    """Keeps what it has read, since reading a small table takes as long as fitting it."""
+
+    kept: dict[Hashable, Numbers | Coded] = field(default_factory=dict)
+
+    def read(self, name: Hashable) -> Numbers | Coded:
+        if name not in self.kept:
+            self.kept[name] = super().read(name)
+        return self.kept[name]
 
 
 def stability(
@@ -46,6 +63,9 @@ def stability(
             rows = rng.permutation(np.flatnonzero(weights))[:size]
             X, weights = _take(X, np.sort(rows)), weights[np.sort(rows)]
 
+    if isinstance(model, MixedKMeans):
+        table = as_table(X)
+        X = _ReadOnce(table.columns, table.n_rows, table.has_names, table.library)
     labels = np.asarray(tensors.to_host(model.predict(X)))
     usable = np.flatnonzero((labels >= 0) & (weights > 0))
     if not len(usable):

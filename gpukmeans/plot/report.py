@@ -41,6 +41,7 @@ from gpukmeans.tables.text.formatting import percentage
 SAMPLE_ROWS = 2000  # fewer than a single plot takes, since the sample is also refitted
 MAX_DETAILED_CLUSTERS, MAX_LINES = 40, 100
 HALF_WIDTH, PLOT_HEIGHT, LINE_HEIGHT = 5.6, 4.2, 0.28  # in inches
+AXES_BOX = 0.15, 0.12, 0.83, 0.8  # left, bottom, width and height, as shares of the figure
 # Text is left to the browser, which has fonts for every script. The salt makes pages repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpukmeans", "savefig.dpi": 200}
 MISSING_FONT = "Glyph .* missing|Matplotlib currently does not support"
@@ -62,8 +63,9 @@ class Plot(NamedTuple):
         svg = io.BytesIO()
         with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", MISSING_FONT)
-            figure = Figure(self.inches, layout="constrained")
-            self.draw(ax=figure.add_subplot())
+            # Finding the margins takes a second drawing, which only the users' names are worth.
+            figure = Figure(self.inches, layout="constrained" if self.is_wide else None)
+            self.draw(ax=figure.add_subplot() if self.is_wide else figure.add_axes(AXES_BOX))
             figure.savefig(svg, format="svg", metadata={"Date": None})
         return "data:image/svg+xml;base64," + b64encode(svg.getvalue()).decode()
 
