@@ -23,6 +23,7 @@ from gpukmeans.plot.style import (
 )
 
 SPACING_SHARE = 0.1  # of a silhouette plot's height, between the clusters
+MAX_EXACT_WIDTH = 256
 
 
 def clusters(model: Any, X: Any, *, ax: Axes | None = None, sample_size: int | None = None) -> Axes:
@@ -114,10 +115,15 @@ def _projected(sample: Sample) -> tuple[HostArray, HostArray, list[str]]:
     # scikit-learn's PCA takes no weights.
     middle = np.average(points, axis=0, weights=sample.weights)
     scaled = (points - middle) * np.sqrt(sample.weights)[:, None]
-    left, lengths, components = randomized_svd(scaled, 2, random_state=0)
-    components = svd_flip(left, components, u_based_decision=False)[1]
+    if width <= MAX_EXACT_WIDTH:  # one product, where iterating would wait for threads many times
+        variances, vectors = np.linalg.eigh(scaled.T @ scaled)
+        variances, components = np.maximum(variances[:-3:-1], 0), vectors.T[:-3:-1]
+    else:
+        _, lengths, components = randomized_svd(scaled, 2, random_state=0)
+        variances = lengths**2
+    components = svd_flip(None, components, u_based_decision=False)[1]
     names = [
         f"Principal component {number} ({share:.0%} of the variance)"
-        for number, share in enumerate(lengths**2 / np.square(scaled).sum(), start=1)
+        for number, share in enumerate(variances / np.square(scaled).sum(), start=1)
     ]
     return (points - middle) @ components.T, (centers - middle) @ components.T, names

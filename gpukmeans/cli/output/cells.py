@@ -95,7 +95,7 @@ def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _evident_mark(source: Source) -> str | None:
     """Return the only decimal mark that an amount shows, or that a column can be read by."""
     samples = numeric_samples(source.rows)
-    examples = {
+    examples: dict[Any, Any] = {
         name: parsing.examples(cells)
         for name, cells in samples.items()
         if not is_named_as_code(name)

@@ -53,8 +53,8 @@ def _print_reading(results: dict[str, Any]) -> None:
     if n_missing := results.get("gaps"):
         counts = [f"{count:,} in column {name}" for name, count in n_missing.items()]
         print(f"  missing values: {_listed(counts)}")
-    if names := results.get("compressed"):
-        print(f"  skewed, so compressed (--no-compress-skew turns it off): {_listed(names)}")
+    if skewed := results.get("compressed"):
+        print(f"  skewed, so compressed (--no-compress-skew turns it off): {_listed(skewed)}")
     if weights := results.get("weights"):
         print(f"  weights: {_listed([f'{name}={weight:g}' for name, weight in weights.items()])}")
 
