@@ -293,7 +293,7 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         preparation = Preparation(
             typed.used, list(map(rows.select, typed.values)), rows.select(weights), p=self.p,
             factors=self._column_factors(table, typed.used), standardize=self.standardize,
-            compress_skew=self.compress_skew,
+            compress_skew=self.compress_skew, n_threads=self._n_threads,
             may_be_flags=[self.standardize and each.name not in as_numbers for each in typed.used],
         )  # fmt: skip
         one_hot = self._matrix(preparation.one_hot, preparation)

@@ -64,15 +64,21 @@ def exact_sum(values: HostArray) -> float:
     """Return the sum of finite float64 values on the host, rounded once."""
     if len(values) < MIN_VALUES_TO_SPLIT:
         return math.fsum(values.tolist())
-    units = 0
+    total = Fraction()
     for start in range(0, len(values), SUMMED_VALUES):
-        part = values[start : start + SUMMED_VALUES]
-        magnitudes = np.abs(part)
-        if largest := magnitudes.max():
-            span = limb_span(magnitudes.min(where=magnitudes > 0, initial=largest), largest)
-            for limb, digits in split(np, part, span):
-                units += int(digits.sum()) << (LIMB_BITS * limb)
-    return units / (1 << -LOWEST_BIT)
+        rest = values[start : start + SUMMED_VALUES]
+        while largest := max(float(rest.max()), -float(rest.min())):
+            if largest > 2.0**900:  # the rounder would overflow
+                total += sum(map(Fraction, rest[np.abs(rest) > 2.0**900].tolist()))
+                rest = np.where(np.abs(rest) > 2.0**900, 0.0, rest)
+                continue
+            # Adding this rounds each value to its part in the top 32 bits, which add up exactly.
+            rounder = math.ldexp(1.5, math.frexp(largest)[1] + 52 - LIMB_BITS)
+            top = rest + rounder
+            top -= rounder
+            total += Fraction(float(top.sum()))
+            rest = np.subtract(rest, top, out=top)
+    return float(total)
 
 
 def to_float(xp: Any, limbs: Array, first_limb: int) -> Array:

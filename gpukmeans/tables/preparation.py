@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
+from gpukmeans.runtime import threads
 from gpukmeans.tables import encoding, statistics
 from gpukmeans.tables.columns import Column, NominalColumn
 from gpukmeans.tables.encoding import Encoder, Flag, Scale
@@ -13,6 +14,7 @@ from gpukmeans.tables.statistics import Crosstab
 
 # Over two standard deviations a number varies as much as an even flag does (Gelman, 2008).
 DEVIATIONS_BESIDE_CATEGORIES = 2.0
+MIN_THREADED_ROWS = 50_000
 
 
 class Variable:
@@ -54,6 +56,7 @@ class Preparation:
         standardize: bool,
         compress_skew: bool,
         may_be_flags: Sequence[bool],
+        n_threads: int,
     ) -> None:
         self.values, self.weights, self.p, self.factors = values, weights, p, factors
         self.variables: dict[int, Variable] = {}
@@ -64,17 +67,17 @@ class Preparation:
                 self.variables[index] = Variable(column, own, threshold)
 
         deviations = DEVIATIONS_BESIDE_CATEGORIES if self.variables and standardize else 1.0
-        self.one_hot: list[Encoder] = []
-        for index, (column, own) in enumerate(zip(columns, values, strict=True)):
+
+        def encoder_of(index: int) -> Encoder:
             if variable := self.variables.get(index):
-                vectors = encoding.one_hot_table(variable.count, p)
-                self.one_hot.append(variable.encoder(vectors * factors[index]))
-            else:
-                may_compress = standardize and compress_skew and column.kind == "numeric"
-                scale = Scale.of(own, weights, standardize, may_compress)
-                self.one_hot.append(
-                    replace(scale, unit=scale.unit * deviations / float(factors[index]))
-                )
+                return variable.encoder(encoding.one_hot_table(variable.count, p) * factors[index])
+            may_compress = standardize and compress_skew and columns[index].kind == "numeric"
+            scale = Scale.of(values[index], weights, standardize, may_compress)
+            return replace(scale, unit=scale.unit * deviations / float(factors[index]))
+
+        n_threads = n_threads if len(values[0]) >= MIN_THREADED_ROWS else 1
+        found = dict(threads.spread(lambda i, _: (i, encoder_of(i)), len(columns), 1, n_threads))
+        self.one_hot = [found[index] for index in range(len(columns))]
 
     def with_vdm(
         self, groups: HostArray, smoothing: float, centers: HostArray | None = None

@@ -32,7 +32,9 @@ def quantile(values: HostArray, weights: HostArray | None, share: float) -> floa
 def normalized(values: HostArray) -> tuple[HostArray, int]:
     """Scale by a power of two so that no sum or square overflows. Return its exponent too."""
     exponent = math.frexp(max(float(values.max()), -float(values.min())))[1]
-    return np.ldexp(values, np.int32(-exponent)), exponent
+    half = exponent // 2  # two products are faster than `ldexp`, and neither factor overflows
+    scaled = values * 2.0**-half
+    return np.multiply(scaled, 2.0 ** (half - exponent), out=scaled), exponent
 
 
 def present(values: HostArray, weights: HostArray | None) -> tuple[HostArray, HostArray | None]:

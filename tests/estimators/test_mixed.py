@@ -19,7 +19,7 @@ from sklearn.utils import estimator_checks
 from gpukmeans import KMeans, MixedKMeans, VDMEncoder
 from gpukmeans.backends import selection
 from gpukmeans.backends.array_backend import ArrayBackend
-from gpukmeans.tables import encoding, profiles
+from gpukmeans.tables import encoding, preparation, profiles
 from tests.support.tables import (
     assert_same_bits,
     fit,
@@ -51,6 +51,7 @@ def test_same_bits_in_chunks_and_on_threads(monkeypatch):
     whole = fit(table, n_threads=1)
     monkeypatch.setattr(encoding, "ENCODED_ROWS", 7)
     monkeypatch.setattr(profiles, "MIN_THREADED_ROWS", 1)
+    monkeypatch.setattr(preparation, "MIN_THREADED_ROWS", 1)
     chunked = fit(table, n_threads=2)
     assert_same_bits(chunked, whole)
     assert chunked.describe().equals(whole.describe())

@@ -285,6 +285,7 @@ def test_written_cells_give_the_clean_fit(make):
     assert_same_bits(fit(make(WRITTEN), 2), fit(make(CLEAN), 2))
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
 def test_a_model_keeps_how_its_table_was_read(tmp_path):
     model = fit(pd.DataFrame(WRITTEN), 2)
     save(model, tmp_path / "model")
