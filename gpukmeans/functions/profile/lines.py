@@ -13,6 +13,7 @@ from gpukmeans.tables.columns import Column, NominalColumn
 from gpukmeans.tables.encoding import MAX_SKEWNESS, Scale
 from gpukmeans.tables.statistics import Crosstab
 
+SCALE_ROWS = 50_000  # enough to find a skewed column's scale
 AFFIRMATIVE = {"yes", "y", "true", "t", "1", "on", "ja", "oui", "si", "sí", "sim", "是"}
 
 
@@ -108,8 +109,11 @@ def _averages(column: Column, values: HostArray, members: Members, is_constant: 
     if variance and column.kind == "numeric" and abs(third) > MAX_SKEWNESS * variance**1.5:
         typical, statistic = members.medians(values), "median"
         # In plain units a few huge values would dwarf all differences between the others.
-        scaled = Scale.of(values, members.weights, True, True).apply(values)
-        means, variance = members.means(scaled), 1.0
+        some = slice(None, None, len(values) // SCALE_ROWS + 1)
+        weights = None if members.weights is None else members.weights[some]
+        scaled = Scale.of(values[some], weights, True, True).apply(values)
+        means = members.means(scaled)
+        variance = members.overall_mean(np.square(scaled - means[-1]))
     shown = [None if math.isnan(each) else column.decode(each) for each in typical.tolist()]
     return Line(column.name, statistic, shown, *members.compare(means, variance))
 
