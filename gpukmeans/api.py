@@ -8,7 +8,7 @@ from gpukmeans.functions.batched import BatchedResult, kmeans_batched
 from gpukmeans.functions.kmeans import k_means, kmeans_plusplus
 from gpukmeans.functions.model_selection import KSelection
 from gpukmeans.functions.pairwise import pairwise_distances
-from gpukmeans.functions.profile.clusters import ClusterProfile, profile_clusters
+from gpukmeans.functions.profile.clusters import profile_clusters
 from gpukmeans.functions.saving import load, save
 from gpukmeans.functions.select_k import select_k
 from gpukmeans.functions.silhouette import silhouette_samples, silhouette_score
@@ -18,7 +18,6 @@ from gpukmeans.tables.inference import infer_types
 
 __all__ = [
     "BatchedResult",
-    "ClusterProfile",
     "DeviceError",
     "KMeans",
     "KSelection",

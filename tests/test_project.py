@@ -108,8 +108,7 @@ def test_the_reference_matches_the_code():
     sections, shared = dict(section.findall(page)), section.sub("", page)
     plots = [f"plot.{name}" for name in [*gpukmeans.plot.__all__, "report.render_report"]]
     assert sorted(sections) == sorted([*gpukmeans.__all__, *plots])
-    for name in "DeviceError", "BatchedResult", "ClusterProfile", "KSelection":
-        del sections[name]
+    del sections["DeviceError"], sections["BatchedResult"], sections["KSelection"]
 
     for name, text in sections.items():
         found = pkgutil.resolve_name(f"gpukmeans.{name}")

@@ -190,7 +190,7 @@ def _notes(model: Any, is_weighted: bool) -> Iterator[str]:
 def _shown(line: Line, sample: Sample) -> dict[str, Any]:
     """Return a line of the profile's table. A cluster's cell has a text, a remark and a color."""
     *texts, overall = wording.cells(line)
-    remarks = [each and f"vs {percentage(each)} overall" for each in line.baselines or ()]
+    remarks = [each and f"vs {percentage(each)}" for each in line.baselines or ()]
     remarks = remarks[:-1] or [None] * len(texts)
     used = getattr(sample.model, "column_kinds_", None) or column_names(sample)
     is_used = wording.column_name(line.column) in map(wording.column_name, used)

@@ -253,7 +253,7 @@ def test_messages_use_the_options_and_the_file_s_row_numbers(shell):
 # Types, errors and helpers for reading and writing files, none of which fits or predicts.
 SHARED = ("numerics.types", "runtime.errors", "persistence.atomic")
 SHARED += ("tables.cells", "tables.identifiers", "tables.text")
-PUBLIC_RESULTS = {"KSelection", "TypedTable", "render_report"}
+PUBLIC_RESULTS = {"ClusterProfile", "KSelection", "TypedTable", "render_report"}
 
 
 def test_the_commands_use_the_public_api():

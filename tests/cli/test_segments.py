@@ -14,7 +14,7 @@ from tests.support.checks import blobs
 READERS = {
     "csv": pd.read_csv,
     "tsv": lambda path: pd.read_csv(path, sep="\t"),
-    "xlsx": lambda path: pd.read_excel(path, engine="calamine"),
+    "xlsx": lambda path: pd.read_excel(path, engine="openpyxl"),
     "parquet": pd.read_parquet,
 }
 

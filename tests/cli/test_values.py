@@ -31,7 +31,8 @@ def test_dates_amounts_codes_and_bands(shell):
     assert list(found["columns"].values()) == kinds.split()
     assert sorted(found["profile"]["price"]) == [12.75, 1225]
     assert sorted(found["profile"]["at"]) == ["09:12:30", "20:20:00"]
-    assert (found["gaps"], len(found["notes"])) == ({"score": 1}, 2)
+    assert (found["gaps"], len(found["notes"])) == ({"score": 1}, 3)
+    assert "no better than random" in found["notes"][2]  # the report scores even these four rows
     with pytest.warns(UserWarning, match="code"):
         wanted = MixedKMeans(2, random_state=0).fit(pd.read_csv("shop.csv", dtype=str).iloc[:, 1:])
     assert found["inertia"] == wanted.inertia_

@@ -85,7 +85,7 @@ def test_each_cluster_has_a_size_a_description_a_stability_and_typical_rows(fram
         f"town: <b>Ayr</b> (100%), low age ({ages.mean():.1f}) id age town "
         + " ".join(f"C{row} {ages[row]:g} <b>Ayr</b>" for row in nearest)
     )
-    assert f"age {np.mean(SHOP['age']):.1f}" in words(page) and "vs 50% overall" in page
+    assert f"age {np.mean(SHOP['age']):.1f}" in words(page) and "(100%) vs 50%" in words(page)
 
 
 def test_a_profile_must_be_of_the_model_s_clusters():

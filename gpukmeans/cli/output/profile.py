@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans import ClusterProfile, infer_types, profile_clusters
+from gpukmeans import infer_types, profile_clusters
 from gpukmeans.cli.columns import ParsedColumns
 from gpukmeans.cli.fitting import Fitted
+from gpukmeans.functions.profile.clusters import ClusterProfile
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.tables.inference import TypedTable
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans import ClusterProfile, MixedKMeans
+from gpukmeans import MixedKMeans
 from gpukmeans.cli.columns import ColumnChoice, ParsedTable
 from gpukmeans.cli.files.source import Source
 from gpukmeans.cli.fitting import Fitted
 from gpukmeans.cli.messages import counted
+from gpukmeans.functions.profile.clusters import ClusterProfile
 from gpukmeans.numerics.types import HostArray
 
 

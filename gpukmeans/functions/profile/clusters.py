@@ -19,23 +19,8 @@ from gpukmeans.tables.inference import TypedTable, infer_types
 
 @dataclass(frozen=True, repr=False)
 class ClusterProfile:
-    """What `profile_clusters` found. Printing it shows the descriptions.
+    """What `profile_clusters` found, which lists its attributes."""
 
-    Attributes
-    ----------
-    sizes : list of int
-        The rows in each cluster, whatever their weights.
-    descriptions : list of str
-        For each cluster, the columns that most set it apart from all rows.
-    table : list of lists of str
-        For each column a title, and a cell for each cluster and for all rows.
-    lines : list
-        The figures behind `table`. Each has the `column`, its `statistic`, the `values`, the
-        `categories` that rates and shares refer to, and the `strength`, which is the share of the
-        column's variance that lies between the clusters.
-    """
-
-    __module__ = "gpukmeans"
     sizes: list[int]
     descriptions: list[str]
     lines: list[Line]
@@ -58,6 +43,12 @@ def profile_clusters(
     Numbers get their mean, or their median if they are strongly skewed. A column of two values gets
     the rate of one, and other categories the share of the most over-represented. Rows whose
     `labels` are -1 do not count. `n_clusters` is one more than the highest label by default.
+
+    The result has for each cluster its `sizes` in rows and its `descriptions`, which printing it
+    shows. Its `table` is text: for each column a title, a cell for each cluster and one for all
+    rows. Its `lines` hold the figures: the `column`, its `statistic`, the `values`, the
+    `categories` that rates and shares refer to, and the `strength`, which is the share of the
+    column's variance that lies between the clusters.
     """
     typed = X if isinstance(X, TypedTable) else infer_types(X)
     found = column_or_1d(tensors.to_host(labels))

@@ -44,7 +44,7 @@ def _description(lines: Sequence[Line], texts: list[list[str]], cluster: int, sh
         return "all rows" if share else "no rows"
     sizes = [abs(line.deviations[cluster]) for line in lines]
     ranked = [index for index, size in enumerate(sizes) if size >= MIN_DEVIATION]
-    ranked.sort(key=lambda index: -round(sizes[index], 9))
+    ranked.sort(key=lambda index: (-round(sizes[index], 9), len(texts[index][cluster])))
     phrases: dict[Any, str] = {}
     for index in ranked:
         if len(phrases) == MAX_PHRASES or sizes[index] < MIN_SHARE_OF_BEST * sizes[ranked[0]]:
