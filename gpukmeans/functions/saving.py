@@ -41,7 +41,7 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool = True) -> No
         kind = f"{type(model).__module__}.{name}"
         raise TypeError(f"model must be one of gpukmeans' {', '.join(ESTIMATORS)}; got {kind}.")
     check_is_fitted(model)
-    state = dict(vars(model))
+    state = model.get_params() | vars(model)  # an older pickle lacks the newer parameters
     if not labels or is_dask(state.get("labels_")):
         state.pop("labels_", None)
     with explained(f"This {name} cannot be saved", ValueError, TypeError):

@@ -87,3 +87,12 @@ def test_pickling_leaves_a_model_as_it_was(objects):
         before = plainly(lambda value=value: all_answers(value))
         again = pickle.loads(pickle.dumps(value))
         assert plainly(lambda pair=(value, again): list(map(all_answers, pair))) == [before] * 2
+
+
+@pytest.mark.parametrize("kept", sorted(FOLDER.glob("pickles-*/*.pickle")), ids=short_name)
+def test_a_kept_pickle_can_be_saved(kept, tmp_path):
+    model = pickle.loads(kept.read_bytes())
+    model = getattr(model, "best_model", model)
+    gpukmeans.save(model, tmp_path / "model")
+    again = gpukmeans.load(tmp_path / "model")
+    assert plainly(lambda: answers(again)) == plainly(lambda: answers(model))
