@@ -367,8 +367,10 @@ class MixedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _query(self, X: Any) -> PartialQuery:
         table, values = self._read(X)
-        for difference in drift.differences(self._columns, self._summaries, values, table):
-            warn(difference)
+        for each in drift.differences(
+            self._columns, self._encoders, self._summaries, values, table
+        ):
+            warn(each)
         model, centers = self._kmeans(self._fitted_p), self._encoded_centers
         model.cluster_centers_, model.device_ = centers, self.device_
         matrix = encoding.encode(self._encoders, values, centers.dtype, self._n_threads)

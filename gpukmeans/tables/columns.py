@@ -44,6 +44,9 @@ class NumericColumn:
             raise InputError(
                 template, column=self.name, unit=repr(self.unit), row=int(is_bare.argmax())
             )
+        elif self.kind in parsing.DATE_KINDS and numbers.kind == "numeric":
+            serials = times.from_serials(numbers.values)
+            numbers = Numbers(*serials) if serials else numbers
         require_finite(self.name, numbers)
         found = times.kind_name(numbers.kind, numbers.zone)
         wanted = times.kind_name(self.kind, self.zone)

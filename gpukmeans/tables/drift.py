@@ -8,6 +8,7 @@ from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import DriftWarning
 from gpukmeans.tables import cells, statistics
 from gpukmeans.tables.columns import Column, NominalColumn, NumericColumn
+from gpukmeans.tables.encoding import Encoder, Flag
 from gpukmeans.tables.frames import Table
 
 FAR_RANGES = 2.0  # how far outside the fit's range a value is far out, in widths of that range
@@ -55,6 +56,7 @@ def empty_rows(columns: Sequence[Column], values: Sequence[HostArray], table: Ta
 
 def differences(
     columns: Sequence[Column],
+    encoders: Sequence[Encoder],
     summaries: HostArray | None,
     values: Sequence[HostArray],
     table: Table,
@@ -73,10 +75,14 @@ def differences(
             if not share or missing.sum() > (share + MISSING_GROWTH) * len(own) + 3:
                 problems[f"no value (the fit had {share:.0%} missing)"] = missing
             if isinstance(column, NumericColumn):
-                reach = FAR_RANGES * (high - low)
-                span = f"{column.decode(low)} to {column.decode(high)}"
-                is_far = (own < low - reach) | (own > high + reach)
-                problems[f"a value far outside the fit's range ({span})"] = is_far
+                least, most = (_shown(column.decode(end)) for end in (low, high))
+                if isinstance(encoders[index], Flag):
+                    is_other = (own != low) & (own != high) & ~missing
+                    problems[f"a value other than the fit's two ({least} and {most})"] = is_other
+                else:
+                    reach = FAR_RANGES * (high - low)
+                    is_far = (own < low - reach) | (own > high + reach)
+                    problems[f"a value far outside the fit's range ({least} to {most})"] = is_far
         for what, rows in problems.items():
             if count := int(np.count_nonzero(rows)):
                 yield DriftWarning(
@@ -84,3 +90,7 @@ def differences(
                     "row $row.",
                     column=column.name, what=what, row=int(rows.argmax()),
                 )  # fmt: skip
+
+
+def _shown(value: object) -> str:
+    return f"{value:.8g}" if isinstance(value, float) else str(value)

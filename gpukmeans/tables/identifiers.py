@@ -19,10 +19,13 @@ NUMBERED = (
 )
 CODE_NAME = re.compile(
     r"index|unnamed 0|index level 0|plz|postleitzahl|cep|code postal|c[oó]digo postal|邮编"
-    r"|(.* )?(id|uuid|guid|sku|isbn|ean|upc|ssn|geoid|zcta|zip|postal)"
-    r"|.* code|(.* )?((zip|post|postal|pin|bar)code|zip ?[45]|(state|county)?fips( \w+)?)"
-    rf"|(.* )?({NUMBERED}) ?(number|num|no|nr|#)|\w*nummer"
+    r"|(.* )?(id|uuid|guid|sku|isbn|ean|upc|ssn|zip|postal|(geoid|zcta|statefp|countyfp)\d*)"
+    r"|.*(?<! of) code|(.* )?((zip|post|postal|pin|bar) ?(code|cd)|zip ?[45])"
+    r"|(.* )?(state|county)?fips( \w+)?"
+    rf"|(.* )?({NUMBERED}|cust|emp) ?(number|num|no|nr|#|id|key)|\w*nummer|\w+ nr|\w{{4,}}nr"
+    r"|(.* )?(user|person|passenger|session|transaction|movie|device|loan|vendor|shop)(id| ?key)"
 )
+DATE_NAME = re.compile(r"(.*(?<!\bto) )?(date|dob|fecha)|date of .*|(birth|start|end)date|\w*datum")
 PHONE_NAME = re.compile(r"(.* )?(phone|telephone|tel|telefon|mobile|fax)( \d)?")
 # These could also name a count, so the values must rise from row to row as well.
 COUNTER_NAME = re.compile(rf"{NUMBERED}|number|num|no|nr|#|obs|s no|sl no|sr no")
@@ -43,8 +46,7 @@ MIN_RISING_SHARE, MIN_ROWS_FOR_TREND, MIN_RECORD_NUMBER = 0.6, 100, 10**5
 
 def is_named_as_code(name: Hashable, numbers: HostArray | None = None) -> bool:
     """Some names count only together with the column's whole `numbers`."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?=#)", " ", str(name)[-MAX_NAME_LENGTH:])
-    words = " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
+    words = _words(name)
     if CODE_NAME.fullmatch(words):
         return True
     if words == "code" or PHONE_NAME.fullmatch(words):  # small numbers may be scores or counts
@@ -53,6 +55,10 @@ def is_named_as_code(name: Hashable, numbers: HostArray | None = None) -> bool:
     if numbers is None or not COUNTER_NAME.fullmatch(words):
         return False
     return len(numbers) >= MIN_ROWS_TO_JUDGE and bool((numbers[1:] > numbers[:-1]).all())
+
+
+def is_named_as_date(name: Hashable) -> bool:
+    return bool(DATE_NAME.fullmatch(_words(name)))
 
 
 def are_padded_codes(values: list[Any]) -> bool:
@@ -111,3 +117,8 @@ def are_serial_numbers(values: HostArray) -> bool:
     n_repeats = int(np.count_nonzero(steps == 0))
     enough = MIN_EXPECTED_REPEATS_IF_RISING if is_rising else MIN_EXPECTED_REPEATS
     return expected >= enough and n_repeats <= MAX_REPEAT_SHARE * expected
+
+
+def _words(name: Hashable) -> str:
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?=#)", " ", str(name)[-MAX_NAME_LENGTH:])
+    return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukmeans.numerics.types import HostArray
 from gpukmeans.runtime.errors import AmbiguousColumnWarning, InputError, UnparsableValueWarning
-from gpukmeans.tables import cells, identifiers, unparsable
+from gpukmeans.tables import cells, identifiers, times, unparsable
 from gpukmeans.tables.cells import Category, Coded, Numbers
 from gpukmeans.tables.columns import (
     Column,
@@ -145,11 +145,15 @@ def infer_columns(
             require_finite(name, found)
         else:
             found = _infer(typed, name, conventions)
+            if isinstance(found, Numbers):
+                found = _with_serial_dates(typed, name, found)
             if not keep_all:
                 found, reason = _detect_identifier(typed, name, found, rows)
                 if reason:
                     typed.left_out[name] = reason
                     continue
+                if isinstance(found, Numbers) and _is_tick_or_blank(found, rows):
+                    found = table.read_coded(name)
         column, values = _typed_column(name, found, rows)
         if not keep_all and (reason := _why_uniform(column, values[rows])):
             typed.left_out[name] = reason
@@ -175,6 +179,12 @@ def _infer(table: TypedTable, name: Hashable, conventions: Conventions) -> Numbe
         return found
     is_code = parsed.kind == "numeric" and identifiers.is_named_as_code(name)
     if parsed.is_complete and not (is_code and parsed.notation.unit):
+        if unparsable.crosses_centuries(parsed):
+            template = (
+                "Column $column has years of two digits, which are read as 1950 to 2049. If some "
+                "lie outside, write all four digits."
+            )
+            table.ambiguities.append(AmbiguousColumnWarning(template, column=name))
         is_padded = identifiers.are_padded_codes(parsed.cells.values)
         return require_finite(name, replace(parsed.per_row(), is_padded=is_padded))
     if is_code:
@@ -194,6 +204,26 @@ def _infer(table: TypedTable, name: Hashable, conventions: Conventions) -> Numbe
     )
     table.ambiguities.append(UnparsableValueWarning(template, **fields))
     return found
+
+
+def _with_serial_dates(table: TypedTable, name: Hashable, found: Numbers) -> Numbers:
+    is_bare = found.kind == "numeric" and not found.notation.unit
+    if not (is_bare and identifiers.is_named_as_date(name)):
+        return found
+    if (serials := times.from_serials(found.values)) is None:
+        return found
+    template = f"Column $column is read as dates, which a spreadsheet counts in days. {ADVICE}"
+    table.ambiguities.append(AmbiguousColumnWarning(template, column=name))
+    return Numbers(*serials, missing_words=found.missing_words)
+
+
+def _is_tick_or_blank(found: Numbers, rows: HostArray | slice) -> bool:
+    """A column of 1 or nothing is a flag, as one of "x" or nothing is."""
+    if found.kind != "numeric" or found.notation.unit:
+        return False
+    values = found.values[rows]
+    is_one = values == 1
+    return bool(is_one.any() and not is_one.all() and (is_one | np.isnan(values)).all())
 
 
 def _detect_identifier(

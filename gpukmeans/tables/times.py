@@ -12,6 +12,8 @@ from gpukmeans.numerics.types import HostArray
 EPOCH = datetime(1970, 1, 1)
 DAY = 86_400
 UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
+# A spreadsheet counts days. These are the first days of 1970, 1930 and 2100.
+EPOCH_SERIAL, FIRST_SERIAL, LAST_SERIAL = 25_569, 10_959, 73_051
 
 
 def array_seconds(times: HostArray) -> HostArray:
@@ -57,6 +59,14 @@ def from_seconds(seconds: float, kind: str, zone: str | None) -> date | time | t
             return moment.time()
         return moment if zone is None else moment.replace(tzinfo=UTC).astimezone(_named(zone))
     return None
+
+
+def from_serials(numbers: HostArray) -> tuple[HostArray, str] | None:
+    """Return the seconds and the kind of a spreadsheet's dates, if all the numbers may be such."""
+    if not FIRST_SERIAL <= np.fmin.reduce(numbers) <= np.fmax.reduce(numbers) < LAST_SERIAL:
+        return None
+    kind = "datetime" if (numbers % 1 > 0).any() else "date"
+    return np.round((numbers - EPOCH_SERIAL) * DAY), kind
 
 
 def kind_name(kind: str, zone: str | None) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.numerics.types import HostArray
-from gpukmeans.tables.text import amounts
-from gpukmeans.tables.text.parsing import SAMPLED_VALUES, Parsed
+from gpukmeans.tables import times
+from gpukmeans.tables.text import amounts, dates
+from gpukmeans.tables.text.parsing import DATE_KINDS, SAMPLED_VALUES, Parsed
 from gpukmeans.tables.text.shapes import MAX_LENGTH
 
 MAX_MISSING_WORDS, MIN_DISTINCT_NUMBERS = 3, 10
+DOUBTFUL_SECONDS = (2040 - 1970) * 365.25 * times.DAY
 MIN_VALUES_OF_RARE_UNIT = 4  # "4G" and "5G" alone are categories
 # Such as "3+", "< 0 DM", "18-25", "5 or more" and "under 18".
 BAND = re.compile(
@@ -70,9 +72,17 @@ def are_categories(parsed: Parsed) -> bool:
         return True
     # Words count neither way: a few of the Titanic's tickets are just "LINE".
     with_digits = [text for text in others if re.search(r"\d", text)]
-    n_codes = sum(bool(CODE.fullmatch(text)) and not _has_unit(text) for text in with_digits)
+    n_codes = sum(map(_is_code, with_digits))
     are_codes = 2 * n_codes > len(with_digits) and not parsed.notation.unit
     return are_codes or (are_few and bool(do_repeat))
+
+
+def crosses_centuries(parsed: Parsed) -> bool:
+    """Whether years of two digits come near their last, as the 45 of someone born in 1945 does."""
+    if parsed.kind not in DATE_KINDS:
+        return False
+    late = compress(parsed.cells.values, parsed.numbers >= DOUBTFUL_SECONDS)
+    return any(isinstance(each, str) and not re.search(r"\d{4}", each) for each in late)
 
 
 def first_problem(name: Hashable, parsed: Parsed) -> dict[str, Any]:
@@ -99,6 +109,11 @@ def are_whole(values: HostArray) -> bool:
 
 def _are_whole(parsed: Parsed) -> bool:
     return are_whole(parsed.numbers)
+
+
+def _is_code(text: str) -> bool:
+    is_date = dates.match(text) and times.to_seconds(text)
+    return bool(CODE.fullmatch(text)) and not _has_unit(text) and not is_date
 
 
 def _has_unit(text: str) -> bool:

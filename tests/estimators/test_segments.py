@@ -189,3 +189,28 @@ def test_random_categories_get_no_praise(n_categories):
     cells = np.random.default_rng(0).integers(n_categories, size=(600, 6))
     found = select_k(pd.DataFrame(cells).map("c{}x".format), [2, 4, 6], random_state=0, n_init=1)
     assert not found.has_structure and found.table["silhouette"].max() < 0.15
+
+
+def test_a_flag_of_one_or_nothing():
+    rng = np.random.default_rng(0)
+    table, is_set = pd.DataFrame({"x": rng.normal(size=40)}), rng.random(40) < 0.4
+    ones, crosses = (table.assign(flag=np.where(is_set, each, None)) for each in (1, "x"))
+    assert_same_bits(fit(ones.astype(float), 3), fit(crosses, 3))
+
+
+def test_a_flag_that_arrives_in_another_coding():
+    table = pd.DataFrame({"x": [1.5, 2.5, 8.5, 9.5, 3.5], "flag": [0, 0, 1, 1, 1]})
+    with pytest.warns(UserWarning, match=r"3 of 5 rows .* other than the fit's two \(0 and 1\)"):
+        fit(table, 2).predict(table.assign(flag=table["flag"] + 1))
+
+
+def test_select_k_knows_a_table_of_categories_written_as_numbers():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=30), "shop": rng.choice([1, 2, 300], 30)})
+    rows = table.assign(shop=table["shop"].map("s{}".format)).to_numpy().tolist()
+    given = (table.astype({"shop": "category"}), {}), (table, {"categorical": ["shop"]}), (rows, {})
+    for X, options in given:
+        kinds = select_k(X, [2], n_init=1, **options).best_model.column_kinds_
+        assert list(kinds.values()) == ["numeric", "nominal"]
+    with pytest.raises(TypeError, match="takes MixedKMeans, which has no parameter 'metric'"):
+        select_k(rows, [2], metric="manhattan")

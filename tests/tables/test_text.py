@@ -84,7 +84,7 @@ TIMES = {
     "|14 de marzo de 2021|2021年3月14日|2021-Mar-14",
     date(2021, 3, 1): "2021-03|2021/03|03/2021|Mar 2021|Mar-21|2021M03",
     MOMENT: "3/14/2021 21:05|14/03/2021 9:05 PM|2021-03-14T21:05|Mar 14, 2021 at 9:05 p.m."
-    "|Sun Mar 14 21:05:00 2021|2021/03/14 21:05:00.000",
+    "|Sun Mar 14 21:05:00 2021|2021/03/14 21:05:00.000|14MAR2021:21:05:00|14.03.2021 - 21:05",
     MOMENT.replace(tzinfo=UTC): "2021-03-14 21:05:00 UTC|Sun, 14 Mar 2021 22:35:00 +0130"
     "|2021-03-14T16:05:00-05:00|14/03/2021 16:05 GMT-05:00",
     MOMENT.time(): "21:05|9:05 pm|9:05:00\N{NARROW NO-BREAK SPACE}PM",
@@ -111,6 +111,38 @@ def test_dates_and_times(text, wanted):
 def test_a_time_has_the_same_bits_in_any_spelling(moments, form):
     moments.append(MOMENT)
     assert read([each.strftime(form) for each in moments]) == read(moments)
+
+
+def test_years_of_two_digits():
+    assert read(["3/14/55", "3/14/35"]) == read([date(1955, 3, 14), date(2035, 3, 14)])
+    (warning,) = typed(["3/14/55", "3/14/45"]).ambiguities
+    assert "1950 to 2049" in str(warning)
+    assert read(["3/14/55", "3/14/2045"])[0] == "date"
+
+
+def test_a_spreadsheets_day_numbers_among_dates():
+    wanted = read([DAY, date(2021, 3, 15), date(2021, 4, 14)])
+    assert read(["44269", "2021-03-15", "44300"]) == read([44269, "15/03/2021", 44300]) == wanted
+    assert read(["2021-03-14", "44269.5"]) == read([DAY, datetime(2021, 3, 14, 12)])
+    (warning,) = typed(["21000", "58000", "2021-03-15", "44300"]).ambiguities
+    assert isinstance(warning, UnparsableValueWarning)
+
+
+@pytest.mark.parametrize("name", ["date", "OrderDate", "Date of birth", "Kaufdatum"])
+def test_day_numbers_under_the_name_of_a_date(name):
+    days = list(range(44269, 44279))
+    found = typed(days, name)
+    assert (found.kinds, len(found.ambiguities)) == ({name: "date"}, 1)
+    assert found.values[0][:1].tolist() == read([DAY])[1]
+    assert typed(days, name, numeric=[name]).kinds == {name: "numeric"}
+    assert typed([3, 44269, 7], name).kinds == {name: "numeric"}
+    assert set(typed(days[::3], "sales to date").kinds.values()) == {"numeric"}
+
+
+def test_a_later_table_may_hold_day_numbers():
+    model = fit([[DAY], [date(2021, 3, 20)], [date(2021, 9, 1)]], 2)
+    for cell in 44269, "44269":
+        assert_array_equal(model.transform([[cell]]), model.transform([[DAY]]))
 
 
 def test_race_times_below_an_hour_are_minutes_and_seconds():
@@ -223,6 +255,13 @@ def test_bands_and_labels_are_categories(cells):
         "Order #",
         "phone",
         "Phone Number",
+        "CUSTOMERID",
+        "userid",
+        "empno",
+        "cust_key",
+        "zip_cd",
+        "GEOID10",
+        "Kunden-Nr.",
     ],
 )
 def test_numbers_named_as_codes_are_not_averaged(name):
@@ -232,7 +271,9 @@ def test_numbers_named_as_codes_are_not_averaged(name):
     assert typed(codes, name, numeric=[name]).kinds == {name: "numeric"}
 
 
-@pytest.mark.parametrize("name", ["Number", "NO", "sample", "mobile", "number of orders", "acid"])
+@pytest.mark.parametrize(
+    "name", ["Number", "NO", "sample", "mobile", "number of orders", "acid", "lines of code", "snr"]
+)
 def test_counts_are_measurements(name):
     assert typed([3, 5, 4, 12, 7, 30, 2, 9], name).kinds == {name: "numeric"}
 

@@ -13,7 +13,7 @@ from gpukmeans.tables.times import DAY
 
 LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "tr", "ru")  # besides English
 MONTHS = "january february march april may june july august september october november december"
-FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+FIRST_SHORT_YEAR = 50  # as in Windows, 50 is 1950 and 49 is 2049
 YEARS = range(1000, 3000)  # beyond them, digits and dashes are more likely a code
 
 YEAR, ANY_YEAR = r"(?P<year>\d{4})", r"(?P<year>\d{4}|\d\d)"
@@ -34,7 +34,7 @@ DATES = (
     rf"{YEAR}[-/ ]{NAME}(?:[-/ ](?P<day>\d\d?))?",
 )
 PATTERNS = (
-    *(rf"{WEEKDAY}{date}(?:(?:T|,? {{1,2}}| at ){CLOCK}{HALF}?{ZONE})?" for date in DATES),
+    *(rf"{WEEKDAY}{date}(?:(?:[T:]|,? {{1,2}}| at | - ){CLOCK}{HALF}?{ZONE})?" for date in DATES),
     rf"{WEEKDAY}{NAME} {{1,2}}(?P<day>\d\d?) {CLOCK}{ZONE} {YEAR}",
     rf"{YEAR}[-/M](?P<month>\d\d)",
     rf"{MONTH}/{YEAR}",

@@ -16,6 +16,8 @@ from gpukmeans.tables.text.dates import Layout
 from gpukmeans.tables.text.shapes import Shape
 
 SAMPLED_VALUES = 1000
+DATE_KINDS = ("date", "datetime")
+SERIAL_REACH = 10 * 365 * times.DAY  # beyond the column's dates
 SHARES = ("%", "‰")  # a bare number beside "5%" could be meant as 0.05 or as 5
 
 
@@ -143,6 +145,7 @@ def parse(
         kind = "duration" if layout.kind == "time" and (is_duration or order == "ms") else None
         forms.append((Form(kind or layout.kind, layout.zone), shape.indices))
     forms += _read_singly(values, others, numbers)
+    forms = _with_serials(forms, numbers, bool(fitted and fitted.kind in DATE_KINDS))
 
     usual, is_usual = _usual_form(forms, numbers, earlier.unit if fitted else None)
     is_numeric = usual.kind == "numeric"
@@ -246,6 +249,25 @@ def _read_singly(
             numbers[index] = found[0]
             members.setdefault(found[1:], []).append(index)
     return [(Form(*form), np.array(each)) for form, each in members.items()]
+
+
+def _with_serials(
+    forms: list[tuple[Form, HostArray]], numbers: HostArray, held_dates: bool
+) -> list[tuple[Form, HostArray]]:
+    """Turn numbers into dates where a spreadsheet's cells lost their format, as 44269 did."""
+    bare = [indices for form, indices in forms if form == Form()]
+    dated = [numbers[indices] for form, indices in forms if form in map(Form, DATE_KINDS)]
+    if not bare or not (dated or held_dates):
+        return forms
+    if (found := times.from_serials(numbers[indices := np.concatenate(bare)])) is None:
+        return forms
+    seconds, kind = found
+    if not held_dates:
+        low, high = (end.reduce(np.concatenate(dated)) for end in (np.fmin, np.fmax))
+        if not low - SERIAL_REACH <= seconds.min() <= seconds.max() <= high + SERIAL_REACH:
+            return forms
+    numbers[indices] = seconds
+    return [*(each for each in forms if each[0] != Form()), (Form(kind), indices)]
 
 
 def _usual_form(
