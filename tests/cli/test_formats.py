@@ -233,3 +233,15 @@ def test_size_limits(shell, monkeypatch):
     pq.write_table(pa.table({"v": vectors}), "a.parquet", compression="zstd")
     for name in [*bombs, "a.parquet"]:
         assert "the limit for a file of its size" in shell.error(f"fit {name} -k 2"), name
+
+
+def test_json_rows_below_a_row_of_names(shell):
+    Path("t.json").write_text('[["x", "c"], [1, "a"], [2, "a"], [8, "b"], [9, "b"]]')
+    found = shell.json("fit t.json -k 2")
+    assert (found["rows"], found["columns"]) == (4, {"x": "numeric", "c": "nominal"})
+
+
+def test_a_json_number_has_a_point_whatever_the_text_beside_it(shell):
+    rows = zip([1.125, "n/a", 8.125, 8.375], ["1,5", "1,5", "8,5", "8,7"], strict=True)
+    Path("t.json").write_text(json.dumps([{"x": x, "y": y} for x, y in rows]))
+    assert sorted(shell.json("fit t.json -k 2 --decimal ,")["profile"]["x"]) == [1.125, 8.25]

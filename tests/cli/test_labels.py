@@ -122,3 +122,15 @@ def test_text_too_long_for_a_sheet_is_not_cut(shell):
     Path("t.csv").write_text(f"x,text\n1.5,a\n9.5,{'b' * 40_000}\n")
     assert "too long for a sheet" in shell.error("fit t.csv -k 2 --labels out.xlsx")
     assert not Path("out.xlsx").exists()
+
+
+@pytest.mark.parametrize(
+    "ending, wanted", [("csv", "#DIV/0!"), ("xlsx", "#DIV/0!"), ("parquet", None)]
+)
+def test_error_cells_of_a_sheet(shell, ending, wanted):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate([["x", "y"], [1, 1.5], [2], [8, 8.5], [9, 9.5]]):
+            sheet.write_row(index + 1, 1, row)
+        sheet.write_formula(3, 2, "=1/0", None, "#DIV/0!")
+    assert labelled(shell, "book.xlsx", ending)[2][1] == wanted

@@ -102,6 +102,7 @@ def test_a_pivot_table_names_its_index_below_the_header():
         ",5,31",
         "Total,20,124\nAverage,5,31",
         "Sum,20,124\nMin,1,10\nMax,9,52",
+        "Min,1,10\nMax,9,52\nMean,5,31",
         "Total,20,124\nSource: survey,,",
         "Razem,20,124\nprovisional",
         "\nTotal,20,124\n\nPrepared by Ann",
@@ -128,6 +129,49 @@ def test_totals_and_notes_are_skipped_and_reported(footer, delimiter):
 )
 def test_last_rows_that_are_data(row):
     assert cells(table_in(f"{SHOPS}{row}\n")) == [*ROWS, row.split(",")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHOPS + "United States of America,,\n",
+        "x,y,remark\n1,10,ok\n2,12,bad\n8,50,ok\n,,did not turn up at all\n",
+        SHOPS.replace(",", ", ") + "Alien: II, 7, 40\n",
+    ],
+)
+def test_last_rows_that_only_resemble_notes(text):
+    table = table_in(text)
+    assert (len(table.rows), table.skipped) == (text.count("\n") - 1, [])
+
+
+@pytest.mark.parametrize("label", ["{} Total,", "{},Subtotal", "{} Ergebnis,", ",Total"])
+@pytest.mark.parametrize("end", ["", "Grand Total,,20,124\n", "Yhteensä,,20,124\n"])
+def test_subtotals(label, end):
+    north, south = "N,a,1,10\nN,b,2,12\n", "S,c,8,50\nS,d,9,52\n"
+    text = f"area,shop,x,y\n{north}{label.format('N')},3,22\n{south}{label.format('S')},17,102\n"
+    table = table_in(text + end)
+    assert [row[1:] for row in cells(table)] == ROWS and "of subtotals" in table.skipped[0]
+    assert len(table_in(text, "--keep-footer").rows) == 6
+
+
+def test_a_category_named_total_is_no_subtotal():
+    rows = "partial,1,10\ntotal,2,12\npartial,8,50\ntotal,9,52\npartial,4,30\n"
+    assert len(table_in("eclipse,x,y\n" + rows).rows) == 5
+
+
+@pytest.mark.parametrize("padding", ["", ","])
+def test_named_values_above_the_header(padding):
+    table = table_in(f"Exported,2021-03-14{padding}\nRows,4{padding}\n{SHOPS}")
+    assert (table.names, cells(table), len(table.skipped)) == (["shop", "x", "y"], ROWS, 2)
+
+
+def test_a_first_row_of_missing_values_is_no_header():
+    assert len(table_in("?,?,?\n" + BODY).rows) == 5
+
+
+def test_quoted_cells_after_a_space():
+    table = table_in('"x", "shop"\n"1.5", "a, ""b"", c"\n"2.5", "d"\n"8.5", "d"\n')
+    assert (table.names, cells(table)[0]) == (["x", "shop"], ["1.5", 'a, "b", c'])
 
 
 def test_totals_in_the_first_row():

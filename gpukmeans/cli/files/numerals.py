@@ -41,6 +41,11 @@ def is_numeral(cell: str) -> bool:
     return not is_missing(cell := cell.strip()) and parsing.is_numeral(cell)
 
 
+def unmistakable(number: str) -> str:
+    """Spell a stored number so that its point cannot be a thousands mark, as that of 1.234 can."""
+    return number + "0" * (number[-4:-3] == ".")
+
+
 def numeric_samples(table: pa.Table) -> dict[str, list[str]]:
     """Return some distinct cells of each column of text that is mostly numbers or times."""
     samples = {}

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gpukmeans.cli.files.columnar import typed_source
 from gpukmeans.cli.files.decoding import as_utf8
+from gpukmeans.cli.files.numerals import is_missing, is_numeral, unmistakable
 from gpukmeans.cli.files.opening import File
 from gpukmeans.cli.files.source import NoRowsError, Source, positions
 
@@ -102,6 +103,8 @@ def _other_keys(value: dict[str, Any], *used: str) -> list[str]:
 
 def _columns(rows: list[Any], names: list[str] | None, file: File) -> dict[str, list[Any]]:
     if _is_list_of(rows, list):
+        if not names and _starts_with_names(rows):
+            names, rows = rows[0], rows[1:]
         names = names or positions(len(rows[0]))
         if set(map(len, rows)) != {len(set(names))} or len(set(names)) < len(names):
             raise ValueError(f"The rows of {file.name} do not all have one value for each name.")
@@ -128,6 +131,15 @@ def _columns(rows: list[Any], names: list[str] | None, file: File) -> dict[str, 
     return columns
 
 
+def _starts_with_names(rows: list[list[Any]]) -> bool:
+    """Whether words stand above numbers, as in an export of a sheet."""
+    if len(rows) < 2 or not _is_list_of(rows[0], str):
+        return False
+    pairs = zip(*rows[:2], strict=False)
+    above = [name for name, cell in pairs if type(cell) in (int, float) or is_numeral(str(cell))]
+    return any(not is_missing(name) and not is_numeral(name) for name in above)
+
+
 def _json_column(values: list[Any]) -> pa.Array:
     """A column of mixed types becomes text, which is read as in CSV."""
     types = set(map(type, values)) - {type(None)}
@@ -136,8 +148,13 @@ def _json_column(values: list[Any]) -> pa.Array:
     if dict not in types and (len(types) == 1 or types == {int, float}):
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)
-    cells = [each if each is None or type(each) is str else json.dumps(each) for each in values]
-    return pa.array(cells, pa.string())
+    return pa.array(list(map(_json_text, values)), pa.string())
+
+
+def _json_text(value: Any) -> str | None:
+    if value is None or type(value) is str:
+        return value
+    return unmistakable(json.dumps(value)) if type(value) is float else json.dumps(value)
 
 
 def _arff_column(values: Sequence[Any], kind: str | list[str]) -> pa.Array:

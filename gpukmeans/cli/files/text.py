@@ -17,8 +17,8 @@ import pyarrow.csv
 from gpukmeans.cli.files.decoding import as_utf8
 from gpukmeans.cli.files.layout.footer import MAX_NOTES, is_marked_note
 from gpukmeans.cli.files.layout.grid import quoted
-from gpukmeans.cli.files.layout.table import looks_like_title
-from gpukmeans.cli.files.numerals import is_missing, is_numeral
+from gpukmeans.cli.files.layout.table import MAX_COMPARED_CELLS, looks_like_title, starts_with_names
+from gpukmeans.cli.files.numerals import is_numeral
 from gpukmeans.cli.files.opening import File
 from gpukmeans.cli.files.source import NoRowsError, Source, positions
 from gpukmeans.cli.messages import counted
@@ -27,7 +27,6 @@ from gpukmeans.numerics.types import HostArray
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 LINE = re.compile(rb".*\n|.+")
 HEAD_LINES = 50
-MAX_COMPARED_CELLS = 100
 # A row must fit in a block, and small blocks are faster.
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 1 << 21, 1 << 12
 
@@ -48,6 +47,8 @@ def read_text(file: File, options: Namespace) -> Source:
     if delimiter == "\t" and _has_doubled_tabs(text):
         text = bytearray(re.sub(rb"(?m)^\t+|\t+$|\t(?=\t)", b"", text))
         notes.append(f"Several tabs in a row were read as one in {file.name}.")
+    if delimiter in ",;|" and f'{delimiter} "' in "".join(_head(text)):
+        text = _without_space_before_quotes(text, delimiter)
 
     csv.field_size_limit(BLOCK_BYTES)
     try:
@@ -71,6 +72,12 @@ def _delimiter(head: list[str]) -> str:
     if dialect is None:
         raise ValueError("The separator between cells is unclear. Give it with --delimiter.")
     return dialect.delimiter or ","
+
+
+def _without_space_before_quotes(text: bytearray, delimiter: str) -> bytearray:
+    """Arrow takes a quote for one only at the very start of a cell, and not in `1, "a"`."""
+    cell = rf'(?m)(?:^|(?<=[{delimiter}])) *+("(?:[^"]++|"")*+")(?=[{delimiter}]|$)'
+    return bytearray(re.sub(cell.encode(), rb"\1", text))
 
 
 def _has_doubled_tabs(text: bytes | bytearray) -> bool:
@@ -106,7 +113,9 @@ def _align_head(text: bytearray, delimiter: str, n_before: int) -> tuple[int, in
             break
         if any(map(str.strip, cells)):
             below = [each.cells for each in rows if each.number > number]
-            is_above = cells[0].startswith("#") or (bool(cells[1:]) and _starts_with_names(below))
+            full = [row for row in below if len(row) >= width]
+            has_names = starts_with_names(below) or (len(cells) < width and starts_with_names(full))
+            is_above = cells[0].startswith("#") or (bool(cells[1:]) and has_names)
             if not is_above and delimiter != " " and _is_full_row(cells, below, width):
                 width = len(cells)
                 break
@@ -131,15 +140,6 @@ def _trimmed_width(cells: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def _starts_with_names(rows: list[list[str]]) -> bool:
-    """Whether the first row has words above all of the second's numbers."""
-    if len(rows) < 2:
-        return False
-    pairs = islice(zip(*rows[:2], strict=False), MAX_COMPARED_CELLS)
-    above = [name.strip() for name, cell in pairs if is_numeral(cell)]
-    return bool(above) and not any(is_numeral(name) or is_missing(name) for name in above)
-
-
 def _is_full_row(cells: list[str], below: list[list[str]], width: int) -> bool:
     """Whether a row is longer than most because these omit their last cells."""
     is_rare = len(cells) not in map(len, below) and is_numeral(cells[-1])
@@ -149,10 +149,10 @@ def _is_full_row(cells: list[str], below: list[list[str]], width: int) -> bool:
 def _is_title(cells: list[str], below: list[list[str]], width: int, delimiter: str) -> bool:
     # "New York" and "1,5" may be whole cells, and the word above them their column's name.
     if delimiter == " ":
-        return _starts_with_names(below)
+        return starts_with_names(below)
     if delimiter == "," and all(re.fullmatch(r"-?\d+,\d+\s*", ",".join(row)) for row in below):
         return False
-    return looks_like_title(cells, width) or is_marked_note(cells) or _starts_with_names(below)
+    return looks_like_title(cells, width) or is_marked_note(cells) or starts_with_names(below)
 
 
 def _is_header_of_r(cells: list[str], below: list[list[str]], line: str, delimiter: str) -> bool:

@@ -6,6 +6,7 @@ import zipfile
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from gpukmeans.cli.files.numerals import is_numeral
+from gpukmeans.cli.files.numerals import is_numeral, unmistakable
 from gpukmeans.cli.files.opening import File
 from gpukmeans.cli.files.source import NoRowsError, Source, find, positions
 
@@ -36,6 +37,11 @@ CELL_TYPES = {
     time: pa.time64("us"),
     timedelta: pa.duration("us"),
 }
+OPENPYXL_ERRORS = LookupError, OSError, SyntaxError, TypeError, ValueError
+
+
+class ErrorCell(str):
+    """Such as #DIV/0!. It is written out as its text, but read as an empty cell."""
 
 
 def read_workbook(file: File, options: Namespace) -> Source:
@@ -53,7 +59,11 @@ def read_workbook(file: File, options: Namespace) -> Source:
         raise ValueError(f"{file.name} is not a readable workbook: {error}") from error
 
     n_above = sheet.start[0] if sheet.start else 0
-    rows = _rows(sheet, has_merges)[max(options.skip_rows - n_above, 0) :]
+    rows = _rows(sheet, has_merges)
+    # Only the labelled file shows error cells, and in Parquet they are missing values.
+    if has_formats and options.labels and options.labels.suffix.lower() != ".parquet":
+        _restore_errors(rows, file, sheet)
+    rows = rows[max(options.skip_rows - n_above, 0) :]
     if not rows:
         raise NoRowsError(f"Sheet {sheet.name!r} of {file.name} is empty.")
     columns = list(zip(*rows, strict=True))
@@ -146,10 +156,28 @@ def _number_formats(file: File, sheet: CalamineSheet) -> dict[int, str]:
             for index, cell in enumerate(row):
                 if type(cell.value) in (int, float):
                     counts[index][cell.number_format] += 1
-    except (LookupError, OSError, SyntaxError, TypeError, ValueError):
+    except OPENPYXL_ERRORS:
         return {}  # it refuses some styles that Excel takes, and the values do not depend on them
     usual = {index: each.most_common(1)[0][0] for index, each in counts.items()}
     return {index: each for index, each in usual.items() if each and each != "General"}
+
+
+def _restore_errors(rows: list[list[Any]], file: File, sheet: CalamineSheet) -> None:
+    """Calamine reads #DIV/0! as an empty cell. The slower reader is only asked if there is one."""
+    import openpyxl
+
+    archive = zipfile.ZipFile(file.stream)
+    parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+    if not any(b' t="e"' in archive.read(name) for name in parts):
+        return
+    top, left = sheet.start or (0, 0)
+    with suppress(*OPENPYXL_ERRORS):
+        book = openpyxl.load_workbook(file.stream, read_only=True, data_only=True, keep_links=False)
+        found = book[sheet.name].iter_rows(top + 1, top + len(rows), left + 1, left + sheet.width)
+        for row, cells in zip(rows, found, strict=False):
+            for index, cell in enumerate(cells):
+                if cell.data_type == "e" and row[index] == "":
+                    row[index] = ErrorCell(cell.value or "")
 
 
 def _column_text(cells: Sequence[Any], number_format: str) -> list[str]:
@@ -165,12 +193,13 @@ def _column_text(cells: Sequence[Any], number_format: str) -> list[str]:
 
 
 def _as_text(value: object) -> str:
+    if isinstance(value, ErrorCell):
+        return ""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if not isinstance(value, float):
         return unicodedata.normalize("NFC", str(value))
-    text = repr(value).removesuffix(".0")
-    return text + "0" * (text[-4:-3] == ".")  # in 1.234 the point could be a thousands mark
+    return unmistakable(repr(value).removesuffix(".0"))
 
 
 def _as_union(cells: Sequence[Any]) -> pa.Array:
@@ -179,7 +208,7 @@ def _as_union(cells: Sequence[Any]) -> pa.Array:
     kinds, offsets = [], []
     for cell in cells:
         cell = float(cell) if type(cell) is int else cell
-        kinds.append(numbers[type(cell)])
+        kinds.append(numbers[str if isinstance(cell, str) else type(cell)])
         offsets.append(len(groups[kinds[-1]]))
         groups[kinds[-1]].append(None if cell == "" else cell)
     children = [pa.array(groups[number], kind) for number, kind in enumerate(CELL_TYPES.values())]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpukmeans.cli.files.layout import grid as grids
+from gpukmeans.cli.files.layout.subtotals import without_subtotals
 from gpukmeans.cli.files.numerals import is_missing, is_numeral
 from gpukmeans.cli.files.source import Source
 from gpukmeans.numerics.types import HostArray
@@ -30,6 +31,7 @@ MAX_MISMATCHES = 4
 
 
 def without_footer(body: Source, numeric: list[int]) -> Source:
+    body = without_subtotals(body, numeric)
     end = _start_of_notes(body, numeric)
     n_rows = _start_of_totals(body.rows[:end], numeric)
     skipped = [
@@ -59,18 +61,29 @@ def _start_of_notes(body: Source, numeric: list[int]) -> int:
     while start > first and _may_be_note(body, start - 1, numeric):
         start -= 1
     for index in range(start, n_rows):
-        cells = grids.row(body, index)
-        position, text = next((at, cell) for at, cell in enumerate(cells) if cell)
         is_apart = grids.row_number(body, index) > grids.row_number(body, index - 1) + 1
-        above = grids.sample(body.rows[:start].select([position]))[0].to_pylist()
-        is_wordy = len(text.split()) > 2 + max(len(cell.split()) for cell in above)
-        is_marked = is_marked_note([text]) and not any(is_marked_note([each]) for each in above)
-        is_misplaced = position in numeric and not is_missing(text)
-        if is_apart or is_wordy or is_marked or is_misplaced:
+        if is_apart or _reads_as_note(grids.row(body, index), body.rows[:start], numeric):
             return index
         if index == start and _start_of_totals(body.rows[:start], numeric) < start:
             return index
     return n_rows
+
+
+def _reads_as_note(cells: list[str], rows: pa.Table, numeric: list[int]) -> bool:
+    """Whether the row's first text is unlike the cells above it."""
+    position, text = next((at, cell) for at, cell in enumerate(cells) if cell)
+    if grids.count(rows, position, text):
+        return False
+    if position in numeric:
+        return not is_missing(text)
+    above = grids.sample(rows.select([position]))[0].to_pylist()
+    if is_marked_note([text]):
+        return not any(is_marked_note([each]) for each in above)
+    # A name such as "Isle of Man" is mostly capitalized, and a remark may stand in any column.
+    words = text.split()
+    is_name = 2 * sum(word.istitle() for word in words) > len(words) and text[-1] != "."
+    is_wordy = len(words) > 2 + max(len(cell.split()) for cell in above)
+    return is_wordy and not is_name and not any(at < position for at in numeric)
 
 
 def _may_be_note(body: Source, index: int, numeric: list[int]) -> bool:
@@ -82,7 +95,8 @@ def _may_be_note(body: Source, index: int, numeric: list[int]) -> bool:
         return is_marked_note(cells)
     # A sentence is split at its commas, and then each later piece starts with a space.
     pieces = [column[index].as_py() for column in body.rows.columns]
-    if is_marked_note(cells) and all(each[0] == " " for each in pieces[1:] if each):
+    is_padded = any(column[0].as_py()[:1] == " " for column in body.rows.columns[1:])
+    if is_marked_note(cells) and not is_padded and all(each[:1] in " " for each in pieces[1:]):
         return True
     has_numbers = any(is_numeral(cells[at]) for at in numeric[:MAX_COMPARED_COLUMNS])
     is_short = 2 * len(filled) <= len(cells) or is_marked_note(cells)
@@ -93,7 +107,11 @@ def _start_of_totals(table: pa.Table, numeric: list[int]) -> int:
     """Totals may take several rows, such as a sum and a mean. All are of the same rows."""
     n_rows = len(table)
     for start in range(max(n_rows - MAX_TOTALS, 2), n_rows):
-        if all(_is_summary(table, start, at, numeric, at > start) for at in range(start, n_rows)):
+        # Rows such as `Min` count only beside a row that the numbers bear out.
+        rows = range(start, n_rows)
+        if all(_is_summary(table, start, at, numeric, True) for at in rows) and any(
+            _is_summary(table, start, at, numeric, False) for at in rows
+        ):
             return start
     return n_rows
 

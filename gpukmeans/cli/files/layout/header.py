@@ -28,6 +28,8 @@ def starts_with_header(grid: Source, numeric: list[int], known_names: Sequence[s
     words = {cell.casefold() for cell in first if not cell.isdecimal()}
     if words.intersection(map(str.casefold, known_names)):
         return True
+    if all(map(is_missing, first)):
+        return False
     numeric = [index for index in numeric if not is_missing(first[index])]
     if known_names and not numeric:  # a few new rows need not repeat anything
         return False

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from gpukmeans.cli.files.source import NoRowsError, Source, unique_names
 from gpukmeans.cli.messages import counted
 
 MAX_TITLE_ROWS = 20
+MAX_COMPARED_CELLS = 100
 
 
 def find_table(grid: Source, options: Namespace, known_names: Sequence[str] = ()) -> Source:
@@ -43,11 +45,24 @@ def looks_like_title(cells: Sequence[str], width: int) -> bool:
     return is_short and not any(map(is_numeral, filled[:1] if filled[0][-1] == ":" else filled))
 
 
+def starts_with_names(rows: list[list[str]]) -> bool:
+    """Whether the first row has words above all of the second's numbers."""
+    if len(rows) < 2:
+        return False
+    pairs = islice(zip(*rows[:2], strict=False), MAX_COMPARED_CELLS)
+    above = [name.strip() for name, cell in pairs if is_numeral(cell)]
+    return bool(above) and not any(is_numeral(name) or is_missing(name) for name in above)
+
+
 def _count_titles(grid: Source) -> int:
     head = [row(grid, index) for index in range(min(len(grid.rows), MAX_TITLE_ROWS))]
     width = max(sum(map(bool, cells)) for cells in head)
     are_titles = [looks_like_title(cells, width) for cells in head[:-1]]
-    return [*are_titles, False].index(False)
+    n_titles = [*are_titles, False].index(False)
+    # Short rows such as "Exported, 2021-03-14" are no data if a full header follows them.
+    are_short = [2 * sum(map(bool, cells)) <= max(width, 4) < 2 * width for cells in head]
+    n_short = [*are_short, False].index(False)
+    return n_short if n_short > n_titles and starts_with_names(head[n_short:]) else n_titles
 
 
 def _numeric_columns(grid: Source) -> list[int]:
