@@ -212,7 +212,7 @@ def _with_serial_dates(table: TypedTable, name: Hashable, found: Numbers) -> Num
         return found
     if (serials := times.from_serials(found.values)) is None:
         return found
-    template = f"Column $column is read as dates, which a spreadsheet counts in days. {ADVICE}"
+    template = f"Column $column is named like a date, so its numbers are read as dates. {ADVICE}"
     table.ambiguities.append(AmbiguousColumnWarning(template, column=name))
     return Numbers(*serials, missing_words=found.missing_words)
 

@@ -14,6 +14,7 @@ DAY = 86_400
 UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
 # A spreadsheet counts days. These are the first days of 1970, 1930 and 2100.
 EPOCH_SERIAL, FIRST_SERIAL, LAST_SERIAL = 25_569, 10_959, 73_051
+FIRST_COMPACT, LAST_COMPACT = 1800_01_01, 2100_01_01
 
 
 def array_seconds(times: HostArray) -> HostArray:
@@ -62,8 +63,11 @@ def from_seconds(seconds: float, kind: str, zone: str | None) -> date | time | t
 
 
 def from_serials(numbers: HostArray) -> tuple[HostArray, str] | None:
-    """Return the seconds and the kind of a spreadsheet's dates, if all the numbers may be such."""
-    if not FIRST_SERIAL <= np.fmin.reduce(numbers) <= np.fmax.reduce(numbers) < LAST_SERIAL:
+    """Return the seconds and the kind if all the numbers are dates, as 44269 or as 20210314."""
+    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    if FIRST_COMPACT <= low <= high < LAST_COMPACT:
+        return _from_compact(numbers)
+    if not FIRST_SERIAL <= low <= high < LAST_SERIAL:
         return None
     kind = "datetime" if (numbers % 1 > 0).any() else "date"
     return np.round((numbers - EPOCH_SERIAL) * DAY), kind
@@ -74,6 +78,18 @@ def kind_name(kind: str, zone: str | None) -> str:
     if kind in ("date", "datetime"):
         return f"dates {'without' if zone is None else 'with'} a time zone"
     return {"numeric": "numbers", "duration": "durations", "time": "times of day"}[kind]
+
+
+def _from_compact(numbers: HostArray) -> tuple[HostArray, str] | None:
+    is_missing = np.isnan(numbers)
+    filled = np.where(is_missing, FIRST_COMPACT, numbers)
+    whole = filled.astype(np.int64)
+    year, month, day = whole // 10_000, whole // 100 % 100, whole % 100
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1)
+    is_date = (whole == filled) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+    seconds = np.where(is_missing, np.nan, days.view(np.int64) * DAY)
+    return (seconds, "date") if is_date.all() else None
 
 
 def _parse(text: str) -> date | time | None:

@@ -97,6 +97,7 @@ def test_a_pivot_table_names_its_index_below_the_header():
         "Yhteensä,20,124",
         ",20,124",
         "All,,124",
+        "Total sales,25,140",
         "Average,5,31",
         "Keskiarvo,5.0,31.0",
         ",5,31",
@@ -165,6 +166,20 @@ def test_named_values_above_the_header(padding):
     assert (table.names, cells(table), len(table.skipped)) == (["shop", "x", "y"], ROWS, 2)
 
 
+def test_a_comment_among_the_rows():
+    table = table_in(SHOPS.replace("c,8", "# checked twice\nc,8"))
+    assert (cells(table), table.skipped) == (ROWS, ["the comment '# checked twice'"])
+
+
+@pytest.mark.parametrize("form", ["${:.2f}", "{:.0f}"])
+def test_a_large_table_is_not_parsed_to_rule_out_totals(monkeypatch, form):
+    amounts = np.random.default_rng(0).uniform(0, 1 if form[0] == "{" else 1e4, 50_000)
+    amounts[-8:] = 0.55 * amounts.max()
+    text = "x\n" + "".join(f"{form.format(each)}\n" for each in amounts)
+    monkeypatch.delattr("gpukmeans.cli.files.layout.footer._evidence")
+    assert len(table_in(text).rows) == 50_000
+
+
 def test_a_first_row_of_missing_values_is_no_header():
     assert len(table_in("?,?,?\n" + BODY).rows) == 5
 
@@ -176,6 +191,8 @@ def test_quoted_cells_after_a_space():
 
 def test_totals_in_the_first_row():
     assert cells(table_in("shop,x,y\nWorld,20,124\n" + BODY)) == ROWS
+    assert cells(table_in("shop,x,y\nDeutschland,20,124\n" + BODY)) == ROWS
+    assert len(table_in("shop,x,y\nChina,30,99\n" + BODY).rows) == 5
     assert len(table_in("shop,x,y\nWorld,3,4\n" + BODY).rows) == 5
 
 

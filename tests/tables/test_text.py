@@ -83,6 +83,7 @@ TIMES = {
     "|14-MAR-21|14MAR2021|March 14th, 2021|Sunday, March 14, 2021|14. März 2021|14 mars 2021"
     "|14 de marzo de 2021|2021年3月14日|2021-Mar-14",
     date(2021, 3, 1): "2021-03|2021/03|03/2021|Mar 2021|Mar-21|2021M03",
+    date(2021, 4, 1): "2021Q2|2021-Q2|Q2 2021",
     MOMENT: "3/14/2021 21:05|14/03/2021 9:05 PM|2021-03-14T21:05|Mar 14, 2021 at 9:05 p.m."
     "|Sun Mar 14 21:05:00 2021|2021/03/14 21:05:00.000|14MAR2021:21:05:00|14.03.2021 - 21:05",
     MOMENT.replace(tzinfo=UTC): "2021-03-14 21:05:00 UTC|Sun, 14 Mar 2021 22:35:00 +0130"
@@ -137,6 +138,12 @@ def test_day_numbers_under_the_name_of_a_date(name):
     assert typed(days, name, numeric=[name]).kinds == {name: "numeric"}
     assert typed([3, 44269, 7], name).kinds == {name: "numeric"}
     assert set(typed(days[::3], "sales to date").kinds.values()) == {"numeric"}
+
+
+def test_dates_as_eight_digits():
+    wanted = read([date(2020, 12, 31), None, date(2021, 1, 1)])[1]
+    assert_array_equal(typed([20201231, None, 20210101], "DATE").values[0], wanted)
+    assert typed([20201231, 20210229, 20210301], "DATE").kinds == {"DATE": "numeric"}
 
 
 def test_a_later_table_may_hold_day_numbers():

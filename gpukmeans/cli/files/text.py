@@ -223,7 +223,10 @@ def _with_uneven_rows(
         is_blank = not any(map(str.strip, cells))
         does_fit = delimiter != " " and not any(map(str.strip, cells[width:]))
         is_below = number > max(last_even, n_rows - MAX_NOTES)
-        if not is_blank and not does_fit:
+        if cells and cells[0].startswith("# ") and not is_below:
+            skipped.append(f"the comment {quoted([delimiter.join(cells)])}")
+            is_row[number - 1] = False
+        elif not is_blank and not does_fit:
             if not (is_below and _is_sentence(cells) and _is_prose(cells, delimiter)):
                 raise _ragged(n_before + number, cells, delimiter, width)
             skipped.append(f"{quoted([delimiter.join(cells)])} below the table")

@@ -38,6 +38,8 @@ PATTERNS = (
     rf"{WEEKDAY}{NAME} {{1,2}}(?P<day>\d\d?) {CLOCK}{ZONE} {YEAR}",
     rf"{YEAR}[-/M](?P<month>\d\d)",
     rf"{MONTH}/{YEAR}",
+    rf"{YEAR}[- ]?Q(?P<quarter>\d)",
+    rf"Q(?P<quarter>\d)[-/ ]{YEAR}",
     rf"{NAME}(?:[-/ ]|, ){YEAR}",
     rf"{NAME}(?:-| ?')(?P<year>\d\d)",
     rf"{CLOCK}{HALF}?",
@@ -119,6 +121,8 @@ def read(shape: Shape, layout: Layout, order: str | None) -> HostArray:
         seconds = seconds - (hours * 3600 + minutes * 60) * (-1 if text("offset")[0] == "-" else 1)
     if "year" in spans:
         year, month, day = field("year"), field("month", layout.month or 0), field("day", 1)
+        if "quarter" in spans:
+            month = 3 * field("quarter") - 2
         if len(text("year")) == 2:
             year += np.where(year < FIRST_SHORT_YEAR, 2000, 1900)
         months = ((year - 1970) * 12 + month - 1).astype("M8[M]")

@@ -19,6 +19,7 @@ MAX_COMPARED_COLUMNS = 50
 # Such as "Source: ...", "* estimated", "[1] ..." and the "(4 rows)" of a database's client.
 NOTE_START = re.compile(r"[#*†©]|```|[^\W\d][\w .]{1,30}(:(\s|$)|\uff1a)|\[\w\] |\(\d+ rows?\b")
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|合计|总计):?")
+TOTAL_OF = re.compile(r"(?i)(grand )?totals? \(?[^\W\d]")  # such as "Total sales"
 # These may also be a row's name, so its numbers must bear them out.
 SUMMARY = re.compile(
     r"(?i)(all|world|overall|average|avg|mean|totale?s?|summe|gesamt\w*|insgesamt|mittelwert|"
@@ -28,6 +29,7 @@ STATISTIC = re.compile(r"(?i)(min|max)(imum)?|median|count|n|s\.?d|st(an)?d.*|va
 # The odds against a row of data matching the means by chance, as a power of 2.
 MIN_BITS, MIN_BITS_UNLABELLED, CERTAIN_BITS = 10, 16, 60
 MAX_MISMATCHES = 4
+SAMPLE_SIZES = 200, 20_000
 
 
 def without_footer(body: Source, numeric: list[int]) -> Source:
@@ -42,7 +44,9 @@ def without_footer(body: Source, numeric: list[int]) -> Source:
     body = grids.keep(body, slice(n_rows), *skipped)
     first = grids.row(body, 0)
     # Statistical offices often put the total first.
-    if n_rows > 3 and (TOTAL.fullmatch(first[0]) or SUMMARY.fullmatch(first[0])):
+    if n_rows > 3 and (
+        TOTAL.fullmatch(first[0]) or SUMMARY.fullmatch(first[0]) or _may_head(body.rows, numeric)
+    ):
         rotated = pa.concat_tables([body.rows[1:], body.rows[:1]])
         if _is_summary(rotated, n_rows - 1, n_rows - 1, numeric, may_be_statistic=False):
             return grids.keep(body, slice(1, None), f"the totals {grids.quoted(first)}")
@@ -126,46 +130,72 @@ def _is_summary(
     if TOTAL.fullmatch(label) or (may_be_statistic and STATISTIC.fullmatch(label.rstrip(".:"))):
         return not grids.count(above, position, label)
     numeric = [at for at in numeric if at < len(cells)]
-    last = table[index : index + 1]
-    if not numeric or not _may_match(grids.sample(above.select(numeric)), last.select(numeric)):
-        return False
     labels = [at for at, cell in enumerate(cells) if at not in numeric or not is_numeral(cell)]
-    if labels and all(cells[at] and grids.count(above, at, cells[at]) for at in labels):
+    numeric = [at for at in numeric if at not in labels]
+    if not numeric:
         return False
     is_named = any(SUMMARY.match(cells[at]) for at in labels)
-    min_bits = 0 if is_named else MIN_BITS if labels else MIN_BITS_UNLABELLED
-    rows = pa.concat_tables([above, last]).select(numeric)
-    # Whole numbers such as 1.200 leave the mark open.
-    marks = dict.fromkeys([grids.likely_mark(grids.sample(rows)), ".", ","])
-    return any(_evidence(rows, mark) > min_bits for mark in marks)
-
-
-def _may_match(sample: pa.Table, last: pa.Table) -> bool:
-    """Rule most rows out by a sample, so that a large table need not be parsed."""
-    if len(sample) < grids.SAMPLED_ROWS // 2:
+    rest, last = above.select(numeric), table[index : index + 1].select(numeric)
+    marks = grids.possible_marks(pa.concat_tables([grids.sample(rest), last]))
+    marks = [mark for mark in marks if _may_match(rest, last, mark, is_named)]
+    if not marks:
+        return False
+    if labels and all(cells[at] and grids.count(above, at, cells[at]) for at in labels):
+        return False
+    # A total may also cover rows that are not listed.
+    if TOTAL_OF.match(label) and _share_above(last, rest) == 1:
         return True
-    for mark in ".,":
-        values, places = grids.amounts(pa.concat_tables([sample, last]), mark)
+    min_bits = 0 if is_named else MIN_BITS if labels else MIN_BITS_UNLABELLED
+    return any(_evidence(pa.concat_tables([rest, last]), mark) > min_bits for mark in marks)
+
+
+def _may_head(table: pa.Table, numeric: list[int]) -> bool:
+    """Whether the first row has a name, and numbers as large as the sums of the others may be."""
+    columns = table.select(numeric[:MAX_COMPARED_COLUMNS])
+    return len(numeric) > 1 and 0 not in numeric and _share_above(columns[:1], columns[1:]) > 0.5
+
+
+def _share_above(row: pa.Table, rest: pa.Table) -> float:
+    """Return the share of the row's numbers that exceed a sample of their columns."""
+    rows = pa.concat_tables([grids.sample(rest), row])
+    values = grids.amounts(rows, grids.likely_mark(rows))[0]
+    found = values[:, np.isfinite(values[-1])]
+    return float(np.mean(found[-1] > np.fmax.reduce(found[:-1]))) if found.size else 0.0
+
+
+def _may_match(rest: pa.Table, last: pa.Table, mark: str, is_named: bool) -> bool:
+    """Rule most rows out by ever larger samples, so that a large table need not be parsed."""
+    for size in SAMPLE_SIZES:
+        if len(rest) < 2 * size:
+            break
+        rows = np.random.default_rng(0).integers(len(rest), size=size)
+        values, places = grids.amounts(pa.concat_tables([grids.take(rest, rows), last]), mark)
         usable = np.isfinite(values[-1]) & np.isfinite(values[:-1]).any(axis=0)
-        rest, found, place = values[:-1, usable], values[-1, usable], places[-1, usable]
-        spread, mean = np.nanstd(rest, axis=0), np.nanmean(rest, axis=0)
-        error = 5 * spread / np.sqrt(np.isfinite(rest).sum(axis=0)) + place / 2
+        some, found, place = values[:-1, usable], values[-1, usable], places[-1, usable]
+        # Among flags and small counts, many rows of data are the rounded means.
+        if not usable.any() or (not is_named and (some == found).any(axis=0).all()):
+            return False
+        spread, mean = np.nanstd(some, axis=0), np.nanmean(some, axis=0)
+        error = 5 * spread / np.sqrt(np.isfinite(some).sum(axis=0)) + place / 2
         is_near = np.abs(found - mean) <= error
-        is_beyond = np.abs(found) > 2 * np.nanmax(np.abs(rest), axis=0)
-        is_beyond &= (np.nanmin(rest, axis=0) < 0) | (found >= np.nansum(rest, axis=0))
-        may_be_sums = is_beyond.any() and (is_beyond | is_near).mean() >= 1 / 3
-        if may_be_sums or (usable.any() and is_near.mean() >= 0.8):
+        is_beyond = np.abs(found) > 2 * np.nanmax(np.abs(some), axis=0)
+        is_beyond &= (np.nanmin(some, axis=0) < 0) | (found >= np.nansum(some, axis=0))
+        if is_beyond.any() and (is_beyond | is_near).mean() >= 1 / 3:
             return True
-    return False
+        if is_near.mean() < 0.8:
+            return False
+    return True
 
 
 def _evidence(rows: pa.Table, mark: str) -> float:
     """Return the odds, in bits, that the last row holds the others' sums or means by design."""
     n_compared, bits, n_sums = 0, [], 0
     for index in range(rows.num_columns):
+        if np.isnan(grids.amounts(rows.select([index])[-1:], mark)[0]).all():  # such as a date
+            continue
         values, places = _amounts(rows.select([index]), mark)
         last, rest = values[-1], values[:-1][np.isfinite(values[:-1])]
-        if np.isnan(last) or len(rest) < 2 or (np.ptp(rest) == 0 and last == rest[0]):
+        if len(rest) < 2 or (np.ptp(rest) == 0 and last == rest[0]):
             continue
         n_compared += 1
         total, largest, n = rest.sum(), np.abs(rest).max(), len(rest)

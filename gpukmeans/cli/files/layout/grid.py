@@ -47,6 +47,13 @@ def sample(table: pa.Table) -> pa.Table:
     return table[:: len(table) // SAMPLED_ROWS + 1]
 
 
+def take(table: pa.Table, rows: HostArray) -> pa.Table:
+    """Arrow's own `take` would first join the chunks of each column."""
+    is_taken = np.zeros(len(table), np.bool_)
+    is_taken[rows] = True
+    return table.filter(is_taken)
+
+
 def count(table: pa.Table, index: int, cell: str) -> int:
     return int(rows_like(table.select([index]), [cell]).sum())
 
@@ -79,13 +86,20 @@ def amounts(table: pa.Table, mark: str) -> tuple[HostArray, HostArray]:
 
 
 def likely_mark(table: pa.Table) -> str:
-    """Return the decimal mark that most cells of a small table can only be read by."""
+    return possible_marks(table)[0]
+
+
+def possible_marks(table: pa.Table) -> list[str]:
+    """Return the decimal mark that most cells of a small table can only be read by, or both."""
     cells = pa.chunked_array([chunk for each in table.columns for chunk in each.chunks], "string")
-    votes = {
-        mark: pc.sum(pc.match_substring_regex(cells, rf"\d[{mark}](\d\d?|\d{{4,}})([^\d.,]|$)"))
-        for mark in ".,"
-    }
-    return max(votes, key=lambda mark: votes[mark].as_py() or 0)
+
+    def n_with(pattern: str) -> int:
+        return int(pc.sum(pc.match_substring_regex(cells, pattern)).as_py() or 0)
+
+    votes = {mark: n_with(rf"\d[{mark}](\d\d?|\d{{4,}})([^\d.,]|$)") for mark in ".,"}
+    best = max(votes, key=votes.__getitem__)
+    is_settled = sum(map(bool, votes.values())) == 1 or not n_with("[.,]")
+    return [best] if is_settled else list(dict.fromkeys([best, ".", ","]))
 
 
 def quoted(cells: Sequence[str]) -> str:

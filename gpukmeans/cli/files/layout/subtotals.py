@@ -26,8 +26,7 @@ def without_subtotals(body: Source, numeric: list[int]) -> Source:
     if len(ends) < 2:
         return body
     columns = body.rows.select(numeric[-MAX_COMPARED_COLUMNS:])
-    marks = dict.fromkeys([grids.likely_mark(grids.sample(columns)), ".", ","])
-    for mark in marks:
+    for mark in grids.possible_marks(grids.sample(columns)):
         is_sum = _holds_sums(columns, ends, mark)
         if is_sum.sum() > 1 and 2 * is_sum.sum() > len(ends):
             is_kept = np.ones(len(body.rows), np.bool_)
