@@ -59,6 +59,6 @@ def _holds_sums(columns: pa.Table, ends: HostArray, mark: str) -> HostArray:
         n_compared += np.isfinite(totals) & (totals != 0)
     # The total of several groups follows the last one's, and has no rows of its own.
     is_sum: HostArray = (n_sums > 0) & (3 * n_sums >= n_compared)
-    for index in np.flatnonzero(starts == ends):
+    for index in np.flatnonzero(starts == ends).tolist():
         is_sum[index] = index > 0 and is_sum[index - 1]
     return is_sum
