@@ -139,3 +139,15 @@ def test_later_files_are_labelled_by_the_model_s_decimal_mark(shell, flags, mark
     Path("later.tsv").write_text("x\tn\n25.500\t1\n1.200\t2\n")
     shell.text("predict model later.tsv --labels out.parquet")
     assert pq.read_table("out.parquet")["x"].to_pylist() == wanted
+
+
+@pytest.mark.parametrize(
+    "ending, wanted", [("csv", "#DIV/0!"), ("xlsx", "#DIV/0!"), ("parquet", None)]
+)
+def test_error_cells_of_a_sheet(shell, ending, wanted):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate([["x", "y"], [1, 1.5], [2], [8, 8.5], [9, 9.5]]):
+            sheet.write_row(index + 1, 1, row)
+        sheet.write_formula(3, 2, "=1/0", None, "#DIV/0!")
+    assert labelled(shell, "book.xlsx", ending)[2][1] == wanted

@@ -13,7 +13,7 @@ from gpukmeans.tables.times import DAY
 
 LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "tr", "ru")  # besides English
 MONTHS = "january february march april may june july august september october november december"
-FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+FIRST_SHORT_YEAR = 50  # as in Windows, 50 is 1950 and 49 is 2049
 YEARS = range(1000, 3000)  # beyond them, digits and dashes are more likely a code
 
 YEAR, ANY_YEAR = r"(?P<year>\d{4})", r"(?P<year>\d{4}|\d\d)"
@@ -34,10 +34,12 @@ DATES = (
     rf"{YEAR}[-/ ]{NAME}(?:[-/ ](?P<day>\d\d?))?",
 )
 PATTERNS = (
-    *(rf"{WEEKDAY}{date}(?:(?:T|,? {{1,2}}| at ){CLOCK}{HALF}?{ZONE})?" for date in DATES),
+    *(rf"{WEEKDAY}{date}(?:(?:[T:]|,? {{1,2}}| at | - ){CLOCK}{HALF}?{ZONE})?" for date in DATES),
     rf"{WEEKDAY}{NAME} {{1,2}}(?P<day>\d\d?) {CLOCK}{ZONE} {YEAR}",
     rf"{YEAR}[-/M](?P<month>\d\d)",
     rf"{MONTH}/{YEAR}",
+    rf"{YEAR}[- ]?Q(?P<quarter>\d)",
+    rf"Q(?P<quarter>\d)[-/ ]{YEAR}",
     rf"{NAME}(?:[-/ ]|, ){YEAR}",
     rf"{NAME}(?:-| ?')(?P<year>\d\d)",
     rf"{CLOCK}{HALF}?",
@@ -119,6 +121,8 @@ def read(shape: Shape, layout: Layout, order: str | None) -> HostArray:
         seconds = seconds - (hours * 3600 + minutes * 60) * (-1 if text("offset")[0] == "-" else 1)
     if "year" in spans:
         year, month, day = field("year"), field("month", layout.month or 0), field("day", 1)
+        if "quarter" in spans:
+            month = 3 * field("quarter") - 2
         if len(text("year")) == 2:
             year += np.where(year < FIRST_SHORT_YEAR, 2000, 1900)
         months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
