@@ -19,6 +19,7 @@ from gpukmeans.numerics.types import HostArray
 
 COLUMNS = ("k", "inertia", "silhouette", "calinski_harabasz", "davies_bouldin")
 MAX_OUTLIER_SHARE = 0.03
+MAX_ROWS_FOR_EVERY_K = 300  # so few show structure only faintly, and are quick to fit
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,5 +133,6 @@ def compare_ks(
             f"clusters among {n_rows} rows."
         )
     best_k = counts[np.nanargmax(table["silhouette"])]
-    is_clustered = has_structure(source, list(dict.fromkeys([best_k, counts[-1]])), spans)
+    tried = [best_k, *(counts if n_rows <= MAX_ROWS_FOR_EVERY_K else counts[-1:])]
+    is_clustered = has_structure(source, list(dict.fromkeys(tried)), spans)
     return KSelection(best_k, models, table, n_sampled, n_rows, is_clustered)

@@ -54,7 +54,9 @@ def stability(
     if isinstance(model, Pipeline):
         X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
     check_is_fitted(model)
-    n_rows, n_clusters = _num_samples(X), len(model.cluster_centers_)
+    X = as_table(X) if isinstance(model, MixedKMeans) else X
+    n_rows = X.n_rows if isinstance(X, Table) else _num_samples(X)
+    n_clusters = len(model.cluster_centers_)
     weights, rng = as_weights(sample_weight, n_rows), check_random_state(random_state)
     weights = np.ones(n_rows) if weights is None else weights
     if sample_size is not None:
@@ -63,9 +65,8 @@ def stability(
             rows = rng.permutation(np.flatnonzero(weights))[:size]
             X, weights = _take(X, np.sort(rows)), weights[np.sort(rows)]
 
-    if isinstance(model, MixedKMeans):
-        table = as_table(X)
-        X = _ReadOnce(table.columns, table.n_rows, table.has_names, table.library)
+    if isinstance(X, Table):
+        X = _ReadOnce(X.columns, X.n_rows, X.has_names, X.library)
     labels = np.asarray(tensors.to_host(model.predict(X)))
     usable = np.flatnonzero((labels >= 0) & (weights > 0))
     if not len(usable):
@@ -89,6 +90,9 @@ def stability(
 
 
 def _take(X: Any, rows: HostArray) -> Any:
+    if isinstance(X, Table):
+        columns = {name: column[rows] for name, column in X.columns.items()}
+        return Table(columns, len(rows), X.has_names, X.library)
     if sparse.is_sparse(X):
         return sparse.as_sparse(X).csr[rows]
     return tensors.unwrap(X)[rows] if tensors.library_of(X) else _safe_indexing(X, rows)

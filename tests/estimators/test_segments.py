@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_wine, make_blobs
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
-from gpukmeans import KMeans, MixedKMeans, load, save, select_k, stability
+from gpukmeans import KMeans, MixedKMeans, infer_types, load, save, select_k, stability
 from gpukmeans.backends import selection
 from gpukmeans.backends.array_backend import ArrayBackend
-from tests.support.tables import assert_same_bits, fit, shoppers
+from tests.support.tables import assert_same_bits, every_library, fit, shoppers
 
 
 def with_holes(X, share, seed=0):
@@ -214,3 +214,13 @@ def test_select_k_knows_a_table_of_categories_written_as_numbers():
         assert list(kinds.values()) == ["numeric", "nominal"]
     with pytest.raises(TypeError, match="takes MixedKMeans, which has no parameter 'metric'"):
         select_k(rows, [2], metric="manhattan")
+
+
+@every_library
+def test_stability_takes_any_table(make):
+    table = shoppers()[0]
+    X = make(table.to_dict("list"))
+    options = {"n_resamples": 2, "sample_size": 70}
+    wanted = stability(fit(table), table, **options)
+    assert_array_equal(stability(fit(X), X, **options), wanted)
+    assert_array_equal(stability(fit(X), infer_types(X), **options), wanted)

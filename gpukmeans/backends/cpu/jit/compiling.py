@@ -14,6 +14,7 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.extending import overload
 
 from gpukmeans.backends.cpu.jit.cancellation import cancellable
@@ -80,6 +81,12 @@ def _cache_for(function: Compiled) -> Any:
 
 
 class _Cache(caching.FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which a cached kernel has no use for.
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         # If the disk is full or read-only, the next process simply compiles again.
         with suppress(OSError):
