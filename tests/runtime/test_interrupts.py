@@ -192,8 +192,11 @@ for _ in range(5):
 """
 
 
-def test_a_fit_works_after_each_import_was_interrupted():
-    assert run_python("-c", FIT + INTERRUPTED_IMPORTS) == "interrupted\n" * 3 + "1.0 set()\n"
+def test_a_fit_works_after_each_import_was_interrupted(tmp_path):
+    """The cache is empty, since only a compilation makes the last of these imports."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = run_python("-c", FIT + INTERRUPTED_IMPORTS, env=environment)
+    assert printed == "interrupted\n" * 3 + "1.0 set()\n"
 
 
 def test_numba_can_be_turned_off():
