@@ -102,5 +102,5 @@ def _incomplete(
     model: KMeans, matrix: HostArray, missing: Missing, n_passes: int
 ) -> IncompleteRows:
     job = Job(matrix, int(model.n_clusters), n_passes, as_metric(model.metric, model.p))
-    backend = selection.select_backend("cpu", model.n_threads, job)
+    backend = selection.cpu_backend(model.n_threads, job)
     return IncompleteRows(backend, job.metric, matrix, *missing)

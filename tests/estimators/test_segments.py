@@ -122,8 +122,11 @@ def test_rows_are_compared_on_the_values_that_they_have(seed, share, p, is_weigh
 def test_missing_numbers_on_every_backend(engine, monkeypatch):
     table = shoppers(24)[0]
     table.loc[::3, "age"] = np.nan
+    if engine().gpu is None:  # beside a GPU, the CPU still computes the partial distances
+        monkeypatch.setattr(selection, "cpu_backend", lambda *job: engine())
     found = fit(table, 2, n_init=1, max_iter=3)
-    monkeypatch.setattr(selection, "select_backend", lambda *job: ArrayBackend())
+    for name in "select_backend", "cpu_backend":
+        monkeypatch.setattr(selection, name, lambda *job: ArrayBackend())
     assert_same_bits(found, fit(table, 2, n_init=1, max_iter=3))
 
 
